@@ -53,11 +53,8 @@ double median(std::vector<double> values) {
 
 /// Calls for at least `seconds`, in batches that grow, so that reading the clock costs nothing.
 double time_one_call(const CompiledGraph& compiled, const std::vector<Tensor>& inputs, double seconds) {
-  std::vector<TensorView> views;
-  for (const Tensor& input : inputs) {
-    views.push_back({input.data(), input.dtype(), static_cast<int>(input.sizes().size()), input.sizes().data(),
-                     input.strides().data()});
-  }
+  std::vector<TensorView> views(inputs.size());
+  std::ranges::transform(inputs, views.begin(), view_of);
   std::vector<TensorView> outputs(compiled.outputs().size());
   const Stopwatch stopwatch;
   for (std::int64_t calls = 0;;) {

@@ -20,8 +20,9 @@ int main(int argc, char** argv) {
     message = fmt::format("{}{}", error.place().known() ? "" : "tenfuse: ", error.what());
   } catch (const std::bad_alloc&) {
     message = "tenfuse: out of memory; try smaller inputs";
-  } catch (const tenfuse::InternalError& error) {
-    message = fmt::format("tenfuse: {}\nThis is a fault in tenfuse. Please report it with the graph.", error.what());
+  } catch (const std::logic_error& error) {
+    message = fmt::format("tenfuse: {}\nThis is a fault in tenfuse. `tenfuse reduce` shrinks the graph for a report.",
+                          error.what());
   } catch (const std::exception& error) {
     message = fmt::format("tenfuse: {}", error.what());
   }

@@ -51,7 +51,7 @@ bool fails_check(const TestCase& test, const CompileOptions& base, const SourceO
     const std::vector<Tensor> outputs = compiled(inputs);
     const std::vector<Tensor> expected = run_reference(test.graph, reference_inputs, source.options);
     return !std::ranges::equal(outputs, expected, agree) || !std::ranges::equal(inputs, reference_inputs, agree);
-  } catch (const InternalError&) {
+  } catch (const std::logic_error&) {
     return true;
   }
 }

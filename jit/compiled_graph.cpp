@@ -13,7 +13,6 @@ namespace {
 
 using jit::Executable;
 using jit::Layout;
-using jit::tensor_of;
 
 using Values = jit::Scratch<std::int64_t, 256>;
 
@@ -130,7 +129,7 @@ class Invocation {
 
   const Tensor& stand_in(const TensorView& original, const Layout& layout, bool is_written) {
     const Tensor shaped(nullptr, layout.dtype, shape_of(layout.sizes, values_), shape_of(layout.strides, values_));
-    TensorView copy = jit::view_of(shaped);
+    TensorView copy = view_of(shaped);
     copy.data = jit::acquire_block(shaped.span_bytes());
     return stand_ins_.emplace_back(StandIn{owning(copy, jit::PooledBlock(copy.data)), tensor_of(original), is_written})
         .copy;
@@ -140,7 +139,7 @@ class Invocation {
     const Tensor& copy = stand_in(inputs_[k], signature_.input_layout(k), signature_.inputs()[k].written);
     const Tensor& original = stand_ins_.back().original;
     copy.copy_from(original);
-    if (jit::overlaps_itself(jit::view_of(copy)) && !same_bytes(copy, original)) {
+    if (jit::overlaps_itself(view_of(copy)) && !same_bytes(copy, original)) {
       signature_.refuse(k, fmt::format("was compiled with the strides {}, which repeat elements, but its values differ "
                                        "there; compile for contiguous inputs",
                                        to_string(copy.strides())));
@@ -185,7 +184,7 @@ class Invocation {
 class Views {
  public:
   explicit Views(const std::vector<Tensor>& tensors) : views_(tensors.size()), size_(tensors.size()) {
-    std::ranges::transform(tensors, views_.data(), jit::view_of);
+    std::ranges::transform(tensors, views_.data(), view_of);
   }
   std::span<const TensorView> get() { return {views_.data(), size_}; }
 
@@ -225,6 +224,16 @@ std::vector<Tensor> call_into_pool(const Executable& executable, const std::vect
 }
 
 }  // namespace
+
+TensorView view_of(const Tensor& tensor) {
+  return {tensor.data(), tensor.dtype(), static_cast<int>(tensor.sizes().size()), tensor.sizes().data(),
+          tensor.strides().data()};
+}
+
+Tensor tensor_of(const TensorView& view, std::shared_ptr<const Storage> storage) {
+  return {view.data, view.dtype, Shape(view.sizes, view.sizes + view.rank),
+          view.strides != nullptr ? Shape(view.strides, view.strides + view.rank) : Shape(), std::move(storage)};
+}
 
 const std::vector<InputInfo>& CompiledGraph::inputs() const { return executable_->signature().inputs(); }
 const std::vector<TensorType>& CompiledGraph::outputs() const { return executable_->signature().outputs(); }

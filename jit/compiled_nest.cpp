@@ -4,6 +4,7 @@
 
 #include "core/layout.h"
 #include "jit/kernels.h"
+#include "jit/views.h"
 #include "loops/nest/partition.h"
 
 namespace tenfuse {
@@ -63,11 +64,6 @@ class SymbolValues {
   Substitution known_;
 };
 
-bool overlap(const Tensor& a, const Tensor& b) {
-  const auto start = [](const Tensor& tensor) { return reinterpret_cast<std::uintptr_t>(tensor.data()); };
-  return a.numel() > 0 && b.numel() > 0 && start(a) < start(b) + b.span_bytes() && start(b) < start(a) + a.span_bytes();
-}
-
 }  // namespace
 
 namespace jit {
@@ -107,7 +103,9 @@ class NestExecutable {
         fail("expected {} outputs, found {}", output_buffers.size(), given_outputs->size());
       }
       for (std::size_t k = 0; k < output_buffers.size(); ++k) {
-        if (std::ranges::any_of(tensors, [&](const Tensor& other) { return overlap(other, (*given_outputs)[k]); })) {
+        if (std::ranges::any_of(tensors, [&](const Tensor& other) {
+              return spans_overlap(view_of(other), view_of((*given_outputs)[k]));
+            })) {
           fail("the tensor for {} overlaps another tensor of the call", output_buffers[k].name());
         }
         buffers.push_back(output_buffers[k]);

@@ -62,16 +62,6 @@ bool any_element(const TensorView& view, Test test) {
 
 }  // namespace
 
-TensorView view_of(const Tensor& tensor) {
-  return {tensor.data(), tensor.dtype(), static_cast<int>(tensor.sizes().size()), tensor.sizes().data(),
-          tensor.strides().data()};
-}
-
-Tensor tensor_of(const TensorView& view, std::shared_ptr<const Storage> storage) {
-  return {view.data, view.dtype, Shape(view.sizes, view.sizes + view.rank),
-          view.strides != nullptr ? Shape(view.strides, view.strides + view.rank) : Shape(), std::move(storage)};
-}
-
 bool spans_overlap(const TensorView& a, const TensorView& b) {
   const Span first = span_of(a);
   const Span second = span_of(b);

@@ -1,14 +1,10 @@
 #pragma once
 
-// Between tensors and views, and whether two of them share memory.
+// Whether two views share memory.
 
 #include "tenfuse/compile.h"
 
 namespace tenfuse::jit {
-
-/// Valid while `tensor` is.
-TensorView view_of(const Tensor& tensor);
-Tensor tensor_of(const TensorView& view, std::shared_ptr<const Storage> storage = nullptr);
 
 /// Whether the two may share a byte, by their first and last elements alone.
 bool spans_overlap(const TensorView& a, const TensorView& b);

@@ -15,9 +15,7 @@ constexpr int kScratchBytes = 64;
 
 int log2_of(int bytes) { return std::countr_zero(static_cast<unsigned>(bytes)); }
 
-bool is_scattered(const Instruction& x) { return x.code == Code::gather || x.code == Code::scatter; }
-
-bool is_contiguous(const Instruction& x) { return !is_scattered(x) && x.stride == linear::kNone; }
+bool is_contiguous(const Instruction& x) { return !x.is_indexed() && x.stride == linear::kNone; }
 
 }  // namespace
 
@@ -45,9 +43,9 @@ Address Selector::element_address(Id pointer, Id index, std::int64_t elements) {
 
 /// That of the first lane, or for scattered lanes that of offset 0, with their offsets left in scratch memory.
 Address Selector::address_of(const Instruction& x) {
-  if (is_scattered(x)) to_scratch(1, held_[x.b].parts);
-  const Address address = element_address(x.a, is_scattered(x) ? linear::kNone : x.b, x.immediate);
-  if (is_contiguous(x) || address.index == kNoValue || (!is_scattered(x) && out_.immediate_of(reg(x.stride)))) {
+  if (x.is_indexed()) to_scratch(1, held_[x.b].parts);
+  const Address address = element_address(x.a, x.is_indexed() ? linear::kNone : x.b, x.immediate);
+  if (is_contiguous(x) || address.index == kNoValue || (!x.is_indexed() && out_.immediate_of(reg(x.stride)))) {
     return address;
   }
   return {out_.load(Inst::kIdLea, 8, address).value};
@@ -56,7 +54,7 @@ Address Selector::address_of(const Instruction& x) {
 /// `lane` counts runs where the access is strided.
 Address Selector::lane_address(const Instruction& x, Address first, Reg lane) {
   Reg index = lane;
-  if (is_scattered(x)) {
+  if (x.is_indexed()) {
     index = load_element(at(x.b).dtype, moved(to_scratch(1, {}), lane, size_of(at(x.b).dtype)));
   } else if (!is_contiguous(x)) {
     const auto stride = out_.immediate_of(reg(x.stride));
@@ -121,7 +119,7 @@ Parts Selector::from_scratch(int place, Layout layout) {
 
 void Selector::for_each_block(const Instruction& x, int count, const std::function<void(Address, int)>& visit) {
   const int size = size_of(x.dtype);
-  const int run = is_contiguous(x) ? x.lanes : is_scattered(x) ? 1 : x.run;
+  const int run = is_contiguous(x) ? x.lanes : x.is_indexed() ? 1 : x.run;
   const Address first = address_of(x);
   for (int lane = 0; lane < count; lane += run) {
     const Address start = is_contiguous(x) ? first : lane_address(x, first, out_.integer(lane / run));

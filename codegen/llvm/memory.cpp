@@ -18,10 +18,8 @@ constexpr int kMaxLanes = 16;
 
 llvm::Align alignment_of(DType dtype) { return llvm::Align(size_of(dtype)); }
 
-bool is_indexed(const linear::Instruction& x) { return x.code == Code::gather || x.code == Code::scatter; }
-
 /// The lanes that one plain access can reach.
-int run_of(const linear::Instruction& x) { return is_indexed(x) ? 1 : std::min(x.run, x.lanes); }
+int run_of(const linear::Instruction& x) { return x.is_indexed() ? 1 : std::min(x.run, x.lanes); }
 
 /// Calls `visit(first, lanes)` on pieces that cover `count` lanes: each a power of two, and within one run.
 template <typename Visit>
@@ -45,10 +43,10 @@ llvm::Value* KernelEmitter::advance(DType dtype, Value* pointer, std::int64_t el
 
 llvm::Value* KernelEmitter::address_of(const Instruction& x, std::int64_t lane) {
   Value* offset = value_of(x.b);
-  if (is_indexed(x)) offset = extract_lanes(offset, static_cast<int>(lane), 1);
+  if (x.is_indexed()) offset = extract_lanes(offset, static_cast<int>(lane), 1);
   Value* address = advance(x.dtype, value_of(x.a), offset);
   const int run = run_of(x);
-  if (!is_indexed(x) && lane >= run) {
+  if (!x.is_indexed() && lane >= run) {
     address = advance(x.dtype, address, builder_.CreateMul(value_of(x.stride), builder_.getInt64(lane / run)));
   }
   return advance(x.dtype, address, x.immediate + lane % run);

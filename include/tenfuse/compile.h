@@ -85,6 +85,12 @@ struct TensorView {
   const std::int64_t* strides = nullptr;
 };
 
+/// Valid while `tensor` is.
+TENFUSE_API TensorView view_of(const Tensor& tensor);
+
+/// The same memory, which `storage` or else the caller keeps alive.
+TENFUSE_API Tensor tensor_of(const TensorView& view, std::shared_ptr<const Storage> storage = nullptr);
+
 /// One call of a kernel within a graph.
 struct StepProfile {
   std::string kernel;

@@ -1,24 +1,19 @@
 #include "arrays.h"
 
 #include <algorithm>
-#include <array>
 #include <cstring>
+
+#include "tenfuse/dlpack.h"
 
 namespace tenfuse::python {
 namespace {
 
-/// In the order of `DType`.
-constexpr std::array<DLDataTypeCode, 10> kTypeCodes = {kDLBool, kDLUInt,  kDLInt,    kDLInt,   kDLInt,
-                                                       kDLInt,  kDLFloat, kDLBfloat, kDLFloat, kDLFloat};
-
-DLDataType dlpack_type(DType dtype) {
-  return {static_cast<std::uint8_t>(kTypeCodes[static_cast<std::size_t>(dtype)]),
-          static_cast<std::uint8_t>(8 * size_of(dtype)), 1};
-}
+constexpr auto kDTypeCount = static_cast<std::size_t>(DType::float64) + 1;
 
 DType dtype_of(std::uint8_t code, std::uint8_t bits, const std::string& name) {
-  for (std::size_t i = kTypeCodes.size(); i-- > 0;) {
-    if (kTypeCodes[i] == code && 8 * size_of(static_cast<DType>(i)) == bits) return static_cast<DType>(i);
+  for (std::size_t i = kDTypeCount; i-- > 0;) {
+    const DLDataType known = to_dlpack(static_cast<DType>(i));
+    if (known.code == code && known.bits == bits) return static_cast<DType>(i);
   }
   throw Error("'" + name + "' has a dtype that tenfuse lacks; it has bool, uint8, int8 to int64, and the four floats");
 }
@@ -45,14 +40,9 @@ TensorView view_through(const DLPackExchangeAPI& exchange, nb::handle object, co
 template <typename Framework>
 nb::object array_of(const TensorView& view, nb::handle owner) {
   const std::vector<std::size_t> sizes(view.sizes, view.sizes + view.rank);
-  const DLDataType type = dlpack_type(view.dtype);
+  const DLDataType type = to_dlpack(view.dtype);
   return nb::ndarray<Framework>(view.data, sizes.size(), sizes.data(), owner, view.strides, {type.code, type.bits, 1})
       .cast();
-}
-
-TensorView view_of(const Tensor& tensor) {
-  return {tensor.data(), tensor.dtype(), static_cast<int>(tensor.sizes().size()), tensor.sizes().data(),
-          tensor.strides().data()};
 }
 
 }  // namespace
@@ -94,11 +84,6 @@ TensorView Borrower::view(nb::handle object, const std::string& name, bool writt
   return view;
 }
 
-Tensor tensor_of(const TensorView& view) {
-  return {view.data, view.dtype, Shape(view.sizes, view.sizes + view.rank),
-          view.strides != nullptr ? Shape(view.strides, view.strides + view.rank) : Shape()};
-}
-
 Tensor copy_of(nb::handle object, const std::string& name) {
   Borrower borrower;
   const Tensor source = tensor_of(borrower.view(object, name));
@@ -134,7 +119,7 @@ nb::object adopt_output(const TensorView& output, const DLPackExchangeAPI* excha
                                                .dl_tensor = {.data = output.data,
                                                              .device = {kDLCPU, 0},
                                                              .ndim = output.rank,
-                                                             .dtype = dlpack_type(output.dtype),
+                                                             .dtype = to_dlpack(output.dtype),
                                                              .shape = const_cast<std::int64_t*>(output.sizes),
                                                              .strides = const_cast<std::int64_t*>(output.strides)}};
   void* object = nullptr;
@@ -144,7 +129,7 @@ nb::object adopt_output(const TensorView& output, const DLPackExchangeAPI* excha
 
 void bind_tensor(nb::module_& module) {
   nb::enum_<DType> dtypes(module, "DType");
-  for (std::size_t i = 0; i < kTypeCodes.size(); ++i) {
+  for (std::size_t i = 0; i < kDTypeCount; ++i) {
     const auto dtype = static_cast<DType>(i);
     dtypes.value(std::string(name_of(dtype)).c_str(), dtype);
   }
@@ -164,7 +149,7 @@ void bind_tensor(nb::module_& module) {
       .def("__setstate__", [](Tensor& self, const nb::tuple& state) {
         const auto code = nb::cast<std::size_t>(state[0]);
         const auto bytes = nb::cast<nb::bytes>(state[3]);
-        if (code >= kTypeCodes.size()) throw Error("the pickle is damaged");
+        if (code >= kDTypeCount) throw Error("the pickle is damaged");
         const Tensor tensor =
             Tensor::empty(static_cast<DType>(code), nb::cast<Shape>(state[1]), nb::cast<Shape>(state[2]));
         if (bytes.size() != tensor.span_bytes()) throw Error("the pickle is damaged");

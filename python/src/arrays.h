@@ -28,9 +28,6 @@ class Borrower {
   std::vector<nb::ndarray<nb::ro>> held_;
 };
 
-/// Shares the view's memory, and does not keep it alive.
-Tensor tensor_of(const TensorView& view);
-
 /// With memory of its own, and the same strides if they leave no gap.
 Tensor copy_of(nb::handle object, const std::string& name);
 

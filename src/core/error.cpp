@@ -20,8 +20,8 @@ Error::Error(Place place, const std::string& message)
 
 void internal_error(std::string_view what, std::source_location where) {
   const std::string_view path = where.file_name();
-  throw InternalError(fmt::format("internal error at {}:{}: {}. This is a fault in tenfuse; please report it",
-                                  path.substr(path.rfind('/') + 1), where.line(), what));
+  throw InternalError(fmt::format("internal error at {}:{}: {}; please report it", path.substr(path.rfind('/') + 1),
+                                  where.line(), what));
 }
 
 }  // namespace tenfuse

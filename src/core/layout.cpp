@@ -49,6 +49,12 @@ Sizes dense_strides(const Sizes& sizes, const std::vector<int>& order) {
   return strides;
 }
 
+Size span_of(const Sizes& sizes, const Sizes& strides) {
+  Size span = 1;
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) span = span + (sizes[axis] - 1) * strides[axis];
+  return span;
+}
+
 Size ravel(const Sizes& indices, const Sizes& sizes) {
   Size position;
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) position = position * sizes[axis] + indices[axis];

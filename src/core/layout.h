@@ -18,6 +18,9 @@ std::vector<int> memory_order(const Sizes& sizes, const Sizes& strides);
 /// Strides that leave no gap, with the axes in `order` from the outermost.
 Sizes dense_strides(const Sizes& sizes, const std::vector<int>& order);
 
+/// The elements from the first to the last, gaps included. Where there are none, it means nothing.
+Size span_of(const Sizes& sizes, const Sizes& strides);
+
 /// The row-major position of `indices`, and its inverse.
 Size ravel(const Sizes& indices, const Sizes& sizes);
 Sizes unravel(const Size& position, const Sizes& sizes);

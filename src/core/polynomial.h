@@ -87,7 +87,9 @@ void for_each_leaf(const Size& size, const std::function<void(const Size& leaf)>
 /// The value of `size`, given that of each symbol and opaque atom. Throws `Error` on overflow.
 std::int64_t evaluate(const Size& size, const std::function<std::int64_t(const Atom& leaf)>& leaf);
 
-/// A typical value, for cost models: a symbol with no constant range counts as a middling size.
+inline constexpr double kMiddlingSize = 128;
+
+/// A typical value, for cost models: a symbol counts as near to `kMiddlingSize` as its range allows.
 double estimate(const Size& size);
 
 struct SizeHash {

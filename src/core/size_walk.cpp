@@ -72,8 +72,7 @@ bool atom_mentions(const Atom& atom, const Size& symbol) {
 
 double estimate_atom(const Atom& atom) {
   if (is_leaf(atom)) {
-    constexpr double kMiddling = 128;
-    return std::clamp(kMiddling, static_cast<double>(atom.interval.low), static_cast<double>(atom.interval.high));
+    return std::clamp(kMiddlingSize, static_cast<double>(atom.interval.low), static_cast<double>(atom.interval.high));
   }
   double result = estimate(atom.operands[0]);
   for (const Size& operand : std::span(atom.operands).subspan(1)) {

@@ -1,11 +1,8 @@
 #include "graph/ir.h"
 
 #include <algorithm>
-#include <unordered_map>
-#include <unordered_set>
 
 #include "core/fail.h"
-#include "core/polynomial.h"
 
 namespace tenfuse::ir {
 
@@ -174,87 +171,6 @@ Value* Block::insert_constant(Node* position, Constant value) {
   return output;
 }
 
-namespace {
-
-class Copier {
- public:
-  Values copy_nodes(const Block& source, const Values& arguments, Node* position) {
-    for (std::size_t i = 0; i < arguments.size(); ++i) copies_[source.inputs().at(i)] = arguments[i];
-    for (const Node* node : source) {
-      Node* copy = position->owner().insert(position, node->kind(), copies_of(node->inputs()));
-      copy->set_place_from(*node);
-      for (const Attribute& attribute : node->attributes()) copy->set_attribute(attribute.name, attribute.value);
-      for (const auto& block : node->blocks()) copy_block(*block, copy->add_block());
-      for (const Value* output : node->outputs()) copies_[output] = copy->add_output(output->type(), output->name());
-    }
-    return copies_of(source.outputs());
-  }
-
-  void copy_block(const Block& source, Block& target) {
-    for (const Value* input : source.inputs()) target.add_input(input->type(), input->name());
-    target.param()->set_place_from(*source.param());
-    target.result()->set_place_from(*source.result());
-    target.result()->set_inputs(copy_nodes(source, target.inputs(), target.result()));
-  }
-
- private:
-  Values copies_of(Values values) const {
-    for (Value*& value : values) {
-      if (const auto found = copies_.find(value); found != copies_.end()) value = found->second;
-    }
-    return values;
-  }
-
-  std::unordered_map<const Value*, Value*> copies_;
-};
-
-class SymbolCollector {
- public:
-  void add(const Size& size) {
-    if (size.is_constant()) return;
-    for_each_leaf(size, [&](const Size& symbol) {
-      if (!symbol.is_symbol() || !seen_.insert(symbol).second) return;
-      add(symbol.begin());
-      add(symbol.end());
-      symbols.push_back(symbol);
-    });
-  }
-
-  void add(const Type& type) {
-    if (const TensorType* tensor = type.tensor()) {
-      for (const Size& size : tensor->sizes) add(size);
-      for (const Size& stride : tensor->strides) add(stride);
-    } else if (type.is_tensor()) {
-      const PartialTensor partial = type.partial();
-      for (const auto& size : partial.sizes.value_or(PartialSizes{})) add(size.value_or(0));
-      for (const auto& stride : partial.strides.value_or(PartialSizes{})) add(stride.value_or(0));
-    }
-    if (type.symbol()) add(*type.symbol());
-    for (const Type& element : type.elements()) add(element);
-  }
-
-  void add(const Constant& constant) {
-    if (const Size* size = constant.as<Size>()) add(*size);
-    if (const auto* list = constant.as<Constant::List>()) {
-      for (const Constant& element : *list) add(element);
-    }
-  }
-
-  Sizes symbols;
-
- private:
-  std::unordered_set<Size, SizeHash> seen_;
-};
-
-}  // namespace
-
-std::unique_ptr<Graph> Graph::clone() const {
-  auto copy = std::make_unique<Graph>();
-  Copier().copy_block(*this, *copy);
-  copy->input_places = input_places;
-  return copy;
-}
-
 Place Graph::place_of(const Value* value) const {
   if (value->node() != param()) return value->node()->place();
   const auto found = input_places.find(value->name());
@@ -266,20 +182,6 @@ void for_each_node(const Block& block, const std::function<void(Node*)>& visit) 
     for (const auto& inner : node->blocks()) for_each_node(*inner, visit);
     visit(node);
   }
-}
-
-Values inline_block(const Block& source, const Values& arguments, Node* position) {
-  return Copier().copy_nodes(source, arguments, position);
-}
-
-Sizes symbols_of(const Graph& graph) {
-  SymbolCollector collector;
-  for (const Value* input : graph.inputs()) collector.add(input->type());
-  for_each_node(graph, [&](const Node* node) {
-    for (const Attribute& attribute : node->attributes()) collector.add(attribute.value);
-    for (const Value* output : node->outputs()) collector.add(output->type());
-  });
-  return std::move(collector.symbols);
 }
 
 }  // namespace tenfuse::ir

@@ -15,9 +15,6 @@ constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 constexpr std::string_view kNoBreakSpace = "\xC2\xA0";
 constexpr std::size_t kQuotedLength = 24;
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
-bool is_letter(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
-
 template <typename Predicate>
 std::size_t skip_while(std::string_view text, std::size_t position, const Predicate& holds) {
   while (position < text.size() && holds(text[position])) ++position;
@@ -83,8 +80,8 @@ std::string_view Scanner::take(std::size_t length) {
 }
 
 std::string_view Scanner::peek_word() const {
-  if (!is_letter(peek())) return {};
-  return rest_.substr(0, skip_while(rest_, 1, [](char c) { return is_letter(c) || is_digit(c) || c == '.'; }));
+  if (!starts_identifier(peek())) return {};
+  return rest_.substr(0, skip_while(rest_, 1, continues_identifier));
 }
 
 bool Scanner::at_number() const { return is_digit(peek()) || (at("-") && rest_.size() > 1 && is_digit(rest_[1])); }

@@ -31,8 +31,6 @@ const DTypeSpelling& entry_of(DType dtype, bool quantized) {
   fail("a quantized tensor holds uint8, int8 or int32, not {}", name_of(dtype));
 }
 
-bool starts_a_name(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
-
 }  // namespace
 
 const DTypeSpelling* find_dtype(std::string_view name) {
@@ -76,8 +74,7 @@ bool is_name_character(char c) {
 }
 
 bool is_identifier(std::string_view name) {
-  const auto continues = [](char c) { return starts_a_name(c) || (c >= '0' && c <= '9') || c == '.'; };
-  return !name.empty() && starts_a_name(name[0]) && std::ranges::all_of(name, continues);
+  return !name.empty() && starts_identifier(name[0]) && std::ranges::all_of(name, continues_identifier);
 }
 
 }  // namespace tenfuse::ir

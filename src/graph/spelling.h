@@ -31,7 +31,11 @@ std::string quoted(std::string_view text);
 
 /// Whether `c` may follow a `%`.
 bool is_name_character(char c);
-/// Whether `name` can be a symbol in a type: a letter or `_`, then also digits and dots.
+constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
+constexpr bool starts_identifier(char c) { return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_'; }
+constexpr bool continues_identifier(char c) { return starts_identifier(c) || is_digit(c) || c == '.'; }
+
+/// Whether `name` can be a symbol in a type.
 bool is_identifier(std::string_view name);
 
 template <typename Range, typename Text>

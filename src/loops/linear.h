@@ -98,6 +98,7 @@ struct Instruction {
   std::int64_t immediate = 0;
   Scalar value;
 
+  bool is_indexed() const { return code == Code::gather || code == Code::scatter; }
   bool operator==(const Instruction&) const = default;
 };
 

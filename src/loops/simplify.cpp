@@ -31,30 +31,12 @@ Expr simplify_comparison(const Expr& expr) {
   return outcome ? make_constant(DType::boolean, Scalar::of_integer(*outcome ? 1 : 0)) : expr;
 }
 
-Expr simplify_cases(const Expr& expr) {
-  const Size& position = expr->indices.front();
-  Sizes bounds;
-  std::vector<Expr> values;
-  std::size_t k = 0;
-  for (; k + 1 < expr->operands.size(); ++k) {
-    const Size& bound = expr->indices[k + 1];
-    if (provably_lt(position, bound)) break;
-    if (provably_le(bound, position) || (!bounds.empty() && bound == bounds.back())) continue;
-    bounds.push_back(bound);
-    values.push_back(expr->operands[k]);
-  }
-  values.push_back(expr->operands[k]);
-  if (values.size() == expr->operands.size()) return expr;
-  return bounds.empty() ? values.front() : cases(position, std::move(bounds), std::move(values));
-}
-
 Expr simplify_node(const Expr& expr) {
   switch (expr->op) {
     case Op::lt:
     case Op::le:
     case Op::eq:
     case Op::ne: return simplify_comparison(expr);
-    case Op::cases: return simplify_cases(expr);
     default: return expr;
   }
 }

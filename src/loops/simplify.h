@@ -5,7 +5,7 @@
 namespace tenfuse {
 
 /// Removes what the symbols' ranges decide: loops with no iteration, serial and unrolled loops with one, comparisons
-/// of indices, the `cases` that cannot occur, conditions, and unused allocations. Every bit of every result stays, and
+/// of indices, conditions, and unused allocations. Every bit of every result stays, and
 /// a second run returns its argument.
 Stmt simplify(const Stmt& stmt);
 Expr simplify(const Expr& expr);

@@ -45,12 +45,6 @@ Code code_for(Op op, DType dtype) {
   }
 }
 
-Size span_of(const Buffer& buffer) {
-  Size span = 1;
-  for (int axis = 0; axis < buffer.rank(); ++axis) span = span + (buffer.sizes()[axis] - 1) * buffer.strides()[axis];
-  return span;
-}
-
 class Recorder {
  public:
   Recorder(const Kernel& kernel, MathLibrary math) : kernel_(kernel), math_(math), failures_(failures_of(kernel)) {}

@@ -103,15 +103,13 @@ Expr Rewriter::operator()(const Expr& expr) {
   for (const Expr& operand : expr->operands) operands.push_back((*this)(operand));
   Sizes indices = (*this)(expr->indices);
   Expr result = expr;
+  bool is_rewritten = false;
   if (indices != expr->indices || !std::ranges::equal(operands, expr->operands, {}, &Expr::node, &Expr::node)) {
     result = with_children(expr, std::move(operands), std::move(indices));
+    // A node with another owner is not new: folding took it from within the operands, which the hook has had.
+    is_rewritten = result.node().use_count() > 1;
   }
-  // Folding may have left an operand, which has been through the hook already.
-  const bool is_operand = std::ranges::any_of(expr->operands, [&](const Expr& operand) {
-    const auto found = result.node() == expr.node() ? done_.end() : done_.find(operand.node().get());
-    return found != done_.end() && found->second.second.node() == result.node();
-  });
-  if (after_ && !is_operand) result = after_(result);
+  if (after_ && !is_rewritten) result = after_(result);
   done_.try_emplace(expr.node().get(), expr, result);
   return result;
 }

@@ -6,6 +6,7 @@
 #include <functional>
 #include <unordered_map>
 
+#include "core/layout.h"
 #include "loops/stmt.h"
 
 namespace tenfuse {
@@ -67,6 +68,8 @@ void for_each_access(const Stmt& stmt, const std::function<void(const Access&, b
 
 /// The position of an element in its buffer's memory (in its member's, for a table).
 Size address_of(const Buffer& buffer, const Sizes& indices);
+
+inline Size span_of(const Buffer& buffer) { return span_of(buffer.sizes(), buffer.strides()); }
 
 bool mentions(const Expr& expr, const Size& symbol);
 

@@ -74,10 +74,11 @@ class ContractionScheduler {
     std::int64_t blocks = (count + most - 1) / most;
     // Threads take equal numbers of tasks, so few panels need an even number of equal blocks.
     const std::int64_t panels = tiling_.panel.end().as_constant().value_or(16);
-    if (panels < 16 && count >= 4)
-      blocks = std::min(
-          (std::max(blocks, 8 / std::max<std::int64_t>(panels, 1)) + panels % 2) / (1 + panels % 2) * (1 + panels % 2),
-          count);
+    if (panels < 16 && count >= 4) {
+      blocks = std::max(blocks, 8 / std::max<std::int64_t>(panels, 1));
+      if (panels % 2 != 0) blocks += blocks % 2;
+      blocks = std::min(blocks, count);
+    }
     return (count + blocks - 1) / std::max<std::int64_t>(blocks, 1);
   }
 

@@ -118,9 +118,11 @@ std::optional<Stmt> Scheduler::cut_at_cases(const Box& box) {
   }
 
   struct Piece {
-    std::size_t value;
+    Size begin;
     Size extent;
     Stmt body;
+
+    Stmt from(const Size& old_var, const Size& new_var) const { return substitute(body, {{old_var, new_var + begin}}); }
   };
   const Template blank(box.body, cut->choice);
   const auto ranges = ranges_of(*cut, var);
@@ -131,13 +133,11 @@ std::optional<Stmt> Scheduler::cut_at_cases(const Box& box) {
   for (std::size_t k = 0; k < ranges.size(); ++k) {
     const Size extent = ranges[k].second - ranges[k].first;
     if (provably_le(extent, 0)) continue;
-    Piece piece{k, extent};
-    if (copies_onto_itself(blank.piece(k))) continue;
+    Piece piece{ranges[k].first, extent, blank.piece(k)};
+    if (copies_onto_itself(piece.body)) continue;
     std::optional<std::uint64_t> likeness;
-    if (ranges.size() > kMaxWrittenOut && extent.is_constant()) {
-      piece.body = substitute(blank.piece(k), {{var, any + ranges[k].first}});
-      likeness = likeness_of(piece.body, arguments_);
-    }
+    if (ranges.size() > kMaxWrittenOut && extent.is_constant())
+      likeness = likeness_of(piece.from(var, any), arguments_);
     const std::size_t kind = likeness ? kind_of.try_emplace(*likeness, kinds.size()).first->second : kinds.size();
     if (kind == kinds.size()) kinds.emplace_back();
     kinds[kind].push_back(std::move(piece));
@@ -148,7 +148,7 @@ std::optional<Stmt> Scheduler::cut_at_cases(const Box& box) {
     if (pieces.size() <= kMaxWrittenOut) {
       for (const Piece& piece : pieces) {
         const Size own = Size::symbol(var.name(), 0, piece.extent);
-        loops.push_back(within(own, substitute(blank.piece(piece.value), {{var, own + ranges[piece.value].first}})));
+        loops.push_back(within(own, piece.from(var, own)));
       }
       continue;
     }
@@ -156,7 +156,7 @@ std::optional<Stmt> Scheduler::cut_at_cases(const Box& box) {
     std::vector<Stmt> bodies;
     std::vector<std::int64_t> extents;
     for (const Piece& piece : pieces) {
-      bodies.push_back(piece.body);
+      bodies.push_back(piece.from(var, any));
       extents.push_back(piece.extent.constant());
     }
     const Size own = Size::symbol(var.name(), 0, look_up(extents, which));

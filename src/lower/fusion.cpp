@@ -60,7 +60,8 @@ class Fuser {
 
   bool escapes(const Nest& nest) const {
     const Slot::Kind kind = program_.homes[program_.home_of(nest.buffer)].slot.kind;
-    return kind == Slot::Kind::input || kind == Slot::Kind::output || read_elsewhere_.contains(nest.buffer);
+    return kind == Slot::Kind::input || kind == Slot::Kind::output || nest.role == Nest::Role::check ||
+           read_elsewhere_.contains(nest.buffer);
   }
 
   Draft start(const Nest& nest) const {

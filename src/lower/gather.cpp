@@ -42,6 +42,7 @@ class Gatherer {
     for (const Stage& stage : source_.stages) {
       add_stage({.buffer = stage.buffer, .definition = *stage.buffer->definition, .origins = {stage.origin}});
     }
+    for (const Buffer& check : source_.checks) add_check(*nests_.at(check));
     for (const ProgramOutput& output : source_.outputs) add_output(output);
     // Every new value is in memory before any input changes, since one may read another's old value.
     std::vector<Buffer> values;
@@ -141,6 +142,13 @@ class Gatherer {
     const Nest& added = append(std::move(nest));
     if (added.definition.kind == Definition::Kind::update)
       nests_.at(added.definition.operands[0])->constant = added.constant;
+  }
+
+  void add_check(Nest& nest) {
+    nest.role = Nest::Role::check;
+    nest.required = true;
+    nest.constant = false;
+    program_.place(nest.buffer, {Slot::Kind::workspace}, {});
   }
 
   void add_output(const ProgramOutput& output) {

@@ -13,12 +13,10 @@ NestProgram::~NestProgram() {
 void NestProgram::place(const Buffer& buffer, Slot slot, Sizes strides) {
   Size elements = product(buffer.sizes());
   // A packed buffer's rows may be longer than its sizes say, and an input's axes may interleave.
-  Size span = 1;
   for (int axis = 0; axis < buffer.rank() && elements != 0; ++axis) {
-    span = span + (buffer.sizes()[axis] - 1) * strides[axis];
     if (buffer.sizes()[axis] != 1) elements = max(elements, buffer.sizes()[axis] * strides[axis]);
   }
-  if (elements != 0) elements = max(elements, span);
+  if (elements != 0) elements = max(elements, span_of(buffer.sizes(), strides));
   placements[buffer] = {static_cast<int>(homes.size()), std::move(strides)};
   homes.push_back({slot, elements * size_of(buffer.dtype())});
 }

@@ -44,6 +44,8 @@ struct Nest {
     move,
     /// The move of a final value into a changed input.
     write_back,
+    /// Nothing reads it, but it must run for the checks in it.
+    check,
   };
 
   Buffer buffer;

@@ -172,7 +172,7 @@ class UseWeigher {
       const bool is_chunk = std::ranges::any_of(definition.axes, [&](const Size& outer) {
         return !outer.end().is_constant() && mentions(axis.end(), outer);
       });
-      inner *= is_chunk ? std::min(iterations_of({axis}), estimate(Size::symbol("n"))) : iterations_of({axis});
+      inner *= is_chunk ? std::min(iterations_of({axis}), kMiddlingSize) : iterations_of({axis});
     }
     if (definition.kind == Definition::Kind::update) return inner;
     double count = inner * iterations_of(definition.axes);

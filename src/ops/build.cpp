@@ -26,11 +26,7 @@ double largest_float(DType dtype) {
   }
 }
 
-Expr lowest(DType dtype) {
-  if (is_float(dtype)) return constant(dtype, -kInfinity);
-  if (dtype == DType::boolean || dtype == DType::uint8) return constant(dtype, 0);
-  return make_constant(dtype, Scalar::of_integer(INT64_MIN >> (64 - 8 * size_of(dtype))));
-}
+Expr lowest(DType dtype) { return Reducer::maximum(dtype).identity; }
 
 void expect_float(const Buffer& x) {
   expect(is_float(x.dtype()), "expected a floating-point tensor, found {}", x.dtype());
@@ -42,6 +38,11 @@ void expect_same_dtype(const Buffer& a, const Buffer& b) {
 
 void expect_rank(const Buffer& x, int rank, const char* what) {
   expect(x.rank() == rank, "{} must be {}-d, not {}", what, rank, x.sizes());
+}
+
+void expect_channels(const Buffer& x) {
+  expect_float(x);
+  expect(x.rank() >= 2, "expected a batch and a channel dimension, found {}", x.sizes());
 }
 
 Expr constant(DType dtype, double value) {
@@ -161,6 +162,12 @@ void require_broadcasts(const Call& call, const Buffer& x, const Sizes& sizes) {
 
 void require_non_negative(const Call& call, const Sizes& sizes) {
   for (const Size& size : sizes) call.require_le(0, size, "a size is negative in {}", sizes);
+}
+
+void require_groups(const Call& call, const Size& channels, const Size& groups) {
+  call.require_le(1, groups, "the number of groups must be positive, not {}", groups);
+  call.require_equal(channels / groups * groups, channels, "{} channels do not divide into {} groups", channels,
+                     groups);
 }
 
 Buffer updated(std::string name, const Buffer& base, Update update, Sizes strides) {

@@ -22,6 +22,8 @@ Expr lowest(DType dtype);
 void expect_float(const Buffer& x);
 void expect_same_dtype(const Buffer& a, const Buffer& b);
 void expect_rank(const Buffer& x, int rank, const char* what);
+/// Floats, with a batch and a channel axis.
+void expect_channels(const Buffer& x);
 
 Expr constant(DType dtype, double value);
 /// The value of an expression that is a constant.
@@ -75,6 +77,7 @@ Sizes broadcast(const Call& call, const Sizes& a, const Sizes& b);
 /// Requires that `x` broadcast to `sizes` without changing them.
 void require_broadcasts(const Call& call, const Buffer& x, const Sizes& sizes);
 void require_non_negative(const Call& call, const Sizes& sizes);
+void require_groups(const Call& call, const Size& channels, const Size& groups);
 
 /// A copy of `base` in which `value` goes to `target` for each point of `inner_axes`.
 struct Update {

@@ -8,12 +8,6 @@ namespace {
 
 Sizes spatial(const Sizes& all) { return {all.begin() + 2, all.end()}; }
 
-void require_groups(const Call& call, const Size& channels, const Size& groups) {
-  call.require_le(1, groups, "the number of groups must be positive, not {}", groups);
-  call.require_equal(channels / groups * groups, channels, "{} channels do not divide into {} groups", channels,
-                     groups);
-}
-
 constexpr const char* kChannelsDiffer = "an input of sizes {} does not fit a weight of sizes {} in {} groups";
 
 /// A weight with zeros between its taps.

@@ -140,6 +140,8 @@ Expr floor_remainder(const Expr& a, const Expr& b) {
   return select(signs_differ(remainder, b), remainder + b, remainder);
 }
 
+Expr log_sigmoid(const Expr& x) { return minimum(0, x) - log1p(exp(-abs(x))); }
+
 Expr clamp(const Expr& x, const Expr& low, const Expr& high) {
   const Expr raised = low.defined() ? maximum(low, x) : x;
   return high.defined() ? minimum(high, raised) : raised;

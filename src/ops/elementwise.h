@@ -50,6 +50,8 @@ class Elementwise {
   /// The result, rounded to the promoted dtype.
   Value result(const Expr& value) const { return result_as_is(cast(dtype_, value)); }
   Value result_as_is(const Expr& value) const;
+  /// For the few ops that lay their result out alike whatever the operands.
+  Value contiguous_result(const Expr& value) const { return pointwise(call_->label(), axes_, cast(dtype_, value)); }
 
  private:
   const Call* call_;
@@ -66,6 +68,8 @@ void add_binary(Registry& ops, std::string_view name, Takes takes, Expr (*formul
 /// Python's `//` and `%`, for integers and floats. Integer division by zero is the caller's to check.
 Expr floor_quotient(const Expr& a, const Expr& b);
 Expr floor_remainder(const Expr& a, const Expr& b);
+
+Expr log_sigmoid(const Expr& x);
 
 /// NaN in `x` passes. An undefined bound is no bound.
 Expr clamp(const Expr& x, const Expr& low, const Expr& high);

@@ -23,7 +23,9 @@ Evaluation evaluate_once(const Entry& entry, std::string_view name, std::span<co
   const bool is_view = entry.kind() == Kind::view;
   if (in_place && !is_view) result = written(call, result);
   evaluation.aliases = in_place || (is_view && !call.copies());
-  if (entry.schema().results == 1) {
+  if (entry.kind() == Kind::assertion) {
+    if (const auto* check = result.as<TensorValue>()) evaluation.check = check->buffer;
+  } else if (entry.schema().results == 1) {
     evaluation.results.push_back(std::move(result));
   } else if (entry.schema().results > 1) {
     evaluation.results = std::get<Values>(std::move(result.form));

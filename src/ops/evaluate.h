@@ -22,6 +22,8 @@ struct Evaluation {
   bool aliases = false;
   /// What the sizes must satisfy and could not be proved.
   std::vector<Guard> guards;
+  /// Of an assertion that no guard can state: see `TensorProgram::checks`.
+  Buffer check;
 };
 
 /// Picks the overload by the arguments' types; trailing defaults may be left out. Throws `Error`, with a message that

@@ -91,6 +91,7 @@ class Builder {
     for (Guard& guard : evaluation.guards) {
       if (guarded_.insert(guard.non_negative).second) program_.guards.push_back(std::move(guard));
     }
+    if (evaluation.check.defined()) add_stages(program_.checks.emplace_back(evaluation.check), node);
     return std::move(evaluation.results);
   }
 

@@ -73,6 +73,12 @@ Axes axes_from(int first, int rank) {
   return axes;
 }
 
+Axes axes_beside_channels(int rank) {
+  Axes axes = axes_from(1, rank);
+  axes.front() = 0;
+  return axes;
+}
+
 Size count_of(const Buffer& x, const Axes& axes) {
   Size count = 1;
   for (const int axis : axes) count = count * x.sizes()[axis];
@@ -132,10 +138,12 @@ Buffer contracted(std::string name, Definition definition, Sizes strides) {
   return define(std::move(name), dtype, std::move(definition), std::move(strides));
 }
 
-Exponentials::Exponentials(const Buffer& x, const Axes& axes, bool finite_shift)
+Exponentials::Exponentials(const Buffer& x, const Axes& axes, Unshifted unshifted)
     : shift(reduced_keeping(x, axes, Combine::plain_maximum)) {
-  if (finite_shift)
-    shift = map("shift", [](const Expr& top) { return select(eq(abs(top), kInfinity), 0, top); }, shift);
+  const auto finite = [&](const Expr& top) {
+    return select(eq(unshifted == Unshifted::all_minus_infinity ? -top : abs(top), kInfinity), 0, top);
+  };
+  if (unshifted != Unshifted::none) shift = map("shift", finite, shift);
   terms = map("exp", [](const Expr& value, const Expr& top) { return exp(value - top); }, x, shift);
   sum = reduced_keeping(terms, axes, Combine::sum);
 }

@@ -21,6 +21,9 @@ enum class Combine : std::uint8_t {
 
 /// The axes from `first` to the last of `rank`.
 Axes axes_from(int first, int rank);
+/// All but axis 1.
+Axes axes_beside_channels(int rank);
+
 /// The number of elements that a reduction combines.
 Size count_of(const Buffer& x, const Axes& axes);
 
@@ -49,8 +52,10 @@ struct Exponentials {
   Buffer shift;
   Buffer sum;
 
-  /// With `finite_shift`, a row whose maximum is infinite is not shifted.
-  Exponentials(const Buffer& x, const Axes& axes, bool finite_shift);
+  /// The rows that are not shifted by their maximum, and so give no NaN for it.
+  enum class Unshifted : std::uint8_t { none, all_minus_infinity, any_infinite_maximum };
+
+  Exponentials(const Buffer& x, const Axes& axes, Unshifted unshifted);
   /// A row whose sum is 0 gives zeros.
   Buffer normalized() const;
   Buffer log_sum() const;

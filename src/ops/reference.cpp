@@ -22,7 +22,9 @@ class Runner {
     std::vector<Buffer> roots;
     for (const ProgramOutput& output : program_.outputs) roots.push_back(output.buffer);
     for (const WriteBack& write : program_.write_backs) roots.push_back(write.value);
-    compute_all(roots);
+    std::vector<Buffer> wanted = program_.checks;
+    wanted.insert(wanted.end(), roots.begin(), roots.end());
+    compute_all(wanted);
 
     std::vector<Tensor> results;
     for (const Buffer& root : roots) results.push_back(copy_of(root, dense_strides_of(root)));

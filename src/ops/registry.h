@@ -21,6 +21,7 @@ enum class Kind : std::uint8_t {
   selection,
   /// Reads types, numbers and lists, never elements.
   scalar,
+  /// Gives None, or a 0-d buffer whose computation fails where the assertion does.
   assertion,
   /// The overload for quantized operands.
   quantized,

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ops/build.h"
+#include "ops/views.h"
 
 namespace tenfuse::ops {
 namespace {
@@ -101,6 +102,15 @@ MemoryFormat suggested_format(const Buffer& x) {
   return format;
 }
 
+Sizes image_strides(const Sizes& sizes, const std::vector<Buffer>& operands) {
+  const auto is_channels_last = [](const Buffer& x) {
+    return suggested_format(x.rank() == 3 ? unsqueeze(x, 2) : x) != MemoryFormat::contiguous;
+  };
+  std::vector<int> order = order_in(MemoryFormat::contiguous, static_cast<int>(sizes.size()));
+  if (std::ranges::any_of(operands, is_channels_last)) std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return dense_strides(sizes, order);
+}
+
 bool is_dense(const Buffer& x) {
   return is_contiguous_in(MemoryFormat::contiguous, x) || is_dense_in(memory_order(x.sizes(), x.strides()), x);
 }
@@ -108,6 +118,13 @@ bool is_dense(const Buffer& x) {
 Sizes strides_like(const Buffer& x, MemoryFormat format) {
   if (format != MemoryFormat::preserve) return strides_in(format, x.sizes());
   return is_dense(x) ? x.strides() : sorted_strides(x.sizes(), {&x, 1});
+}
+
+Sizes kept_strides(const Buffer& x) {
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (x.strides()[axis] == 0 && !is_one(x.sizes()[axis])) return strides_like(x);
+  }
+  return x.strides();
 }
 
 Sizes elementwise_strides(const Sizes& sizes, std::span<const Buffer> operands) {

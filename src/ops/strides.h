@@ -20,11 +20,18 @@ bool is_contiguous_in(MemoryFormat format, const Buffer& x);
 /// Channels-last where the strides suggest it, or else contiguous.
 MemoryFormat suggested_format(const Buffer& x);
 
+/// Those of a batch that is computed from `operands`: channels-last if one suggests it. A batch of lines counts as one
+/// of images that are one row high.
+Sizes image_strides(const Sizes& sizes, const std::vector<Buffer>& operands);
+
 /// No gap and no overlap, in some order of the axes.
 bool is_dense(const Buffer& x);
 
 /// Those of a copy: dense, with the axes in the same order.
 Sizes strides_like(const Buffer& x, MemoryFormat format = MemoryFormat::preserve);
+
+/// Those of a copy that keeps the gaps too, unless elements repeat.
+Sizes kept_strides(const Buffer& x);
 
 /// Those of an elementwise result, where earlier operands have the say.
 Sizes elementwise_strides(const Sizes& sizes, std::span<const Buffer> operands);

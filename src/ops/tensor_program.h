@@ -55,6 +55,7 @@ struct TensorProgram {
   ~TensorProgram() {
     outputs.clear();
     write_backs.clear();
+    checks.clear();
     while (!stages.empty()) stages.pop_back();
   }
 
@@ -62,6 +63,8 @@ struct TensorProgram {
   /// Flattened. One may be an input, a constant or another output; it is still returned in memory of its own.
   std::vector<ProgramOutput> outputs;
   std::vector<WriteBack> write_backs;
+  /// 0-d buffers that nothing reads, and that each call computes for the checks in them.
+  std::vector<Buffer> checks;
   /// Every buffer that has a definition, producers first. Some may be unused.
   std::vector<Stage> stages;
   /// The symbols in the inputs, in order of first appearance.

@@ -7,8 +7,6 @@
 namespace tenfuse::ops {
 namespace {
 
-/// In the order of `DType`.
-constexpr std::array<std::int64_t, 10> kDTypeCodes = {11, 0, 1, 2, 3, 4, 5, 15, 6, 7};
 constexpr std::size_t kMostItemsDescribed = 8;
 
 }  // namespace
@@ -62,16 +60,9 @@ std::string describe(const Value& value) {
   return is_float(dtype) ? "float" : "int";
 }
 
-std::int64_t code_of(DType dtype) { return kDTypeCodes.at(static_cast<std::size_t>(dtype)); }
-
-std::int64_t quantized_code_of(DType dtype) {
-  if (dtype == DType::int8) return 12;
-  return dtype == DType::uint8 ? 13 : 14;
-}
-
 DType dtype_of_code(std::int64_t code) {
-  for (std::size_t k = 0; k < kDTypeCodes.size(); ++k) {
-    if (kDTypeCodes[k] == code) return static_cast<DType>(k);
+  for (int k = 0; k <= static_cast<int>(DType::float64); ++k) {
+    if (code_of(static_cast<DType>(k)) == code) return static_cast<DType>(k);
   }
   refuse("the dtype with code {} is not supported", code);
 }

@@ -7,9 +7,12 @@
 #include <variant>
 #include <vector>
 
+#include "graph/spelling.h"
 #include "tenfuse/expr.h"
 
 namespace tenfuse::ops {
+
+using ir::code_of;
 
 struct TensorValue {
   Buffer buffer;
@@ -73,10 +76,5 @@ Value abstract(const Value& value);
 
 /// The type, for messages: "None", "int", "float32[2, n]", "[int, int]".
 std::string describe(const Value& value);
-
-/// TorchScript's code for a dtype (float is 6).
-std::int64_t code_of(DType dtype);
-/// The code of qint8, quint8 or qint32, for the dtype of its integers.
-std::int64_t quantized_code_of(DType dtype);
 
 }  // namespace tenfuse::ops

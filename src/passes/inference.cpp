@@ -23,28 +23,9 @@ ir::Type with_default_strides(const ir::Type& type) {
   return ir::Type::of(std::move(partial));
 }
 
-std::optional<ops::Value> from_constant(const ir::Constant& constant, bool is_number) {
-  return std::visit(
-      [&]<typename Form>(const Form& form) -> std::optional<ops::Value> {
-        if constexpr (std::same_as<Form, std::monostate>) {
-          return ops::Value();
-        } else if constexpr (std::same_as<Form, ir::MissingTensor>) {
-          return std::nullopt;
-        } else if constexpr (std::same_as<Form, Tensor>) {
-          return ops::constant_tensor(form, is_number);
-        } else if constexpr (std::same_as<Form, ir::Constant::List>) {
-          ops::Values items;
-          for (const ir::Constant& element : form) {
-            std::optional<ops::Value> item = from_constant(element, false);
-            if (!item) return std::nullopt;
-            items.push_back(*std::move(item));
-          }
-          return items;
-        } else {
-          return ops::Value(form);
-        }
-      },
-      constant.value);
+bool lacks_values(const ir::Constant& constant) {
+  const auto* list = constant.as<ir::Constant::List>();
+  return list ? std::ranges::any_of(*list, lacks_values) : constant.as<ir::MissingTensor>() != nullptr;
 }
 
 /// `stated` tells a list from a tuple, and a device from a string.
@@ -137,8 +118,8 @@ const ops::Value* Inference::known(const Value* value) {
 
 /// What the value's producer or type tells, with no op applied.
 std::optional<ops::Value> Inference::read_off(const Value* value) {
-  if (const ir::Constant* constant = value->constant()) {
-    if (auto result = from_constant(*constant, ir::is_traced_number(value))) return result;
+  if (const ir::Constant* constant = value->constant(); constant && !lacks_values(*constant)) {
+    return ops::value_of(*constant, ir::is_traced_number(value));
   }
   const ir::Type& stated = type(value);
   if (stated.tensor()) return ops::placeholder(*stated.tensor());
@@ -205,8 +186,7 @@ std::optional<ops::Evaluation> Inference::evaluate(const Node& node) {
     return ops::Evaluation{.results = arguments, .aliases = true};
   if (node.is("prim::TupleIndex")) kind = "aten::__getitem__";
   if (node.is("prim::ConstantChunk") && node.attribute("chunks") && node.attribute("dim")) {
-    for (const char* name : {"chunks", "dim"})
-      arguments.push_back(from_constant(*node.attribute(name), false).value_or(ops::Value()));
+    for (const char* name : {"chunks", "dim"}) arguments.push_back(ops::value_of(*node.attribute(name)));
     kind = "aten::chunk";
   }
   if (!table_.contains(std::string(kind)) || changes_container(node)) return std::nullopt;

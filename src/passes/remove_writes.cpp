@@ -50,7 +50,10 @@ class WriteRemover {
     for (Node* node : graph_) {
       if (is_in_place(*node, table_)) {
         write(*node);
-      } else if (node->outputs().empty() || (!is_view(node->output()) && !constructs(*node))) {
+        continue;
+      }
+      note_sharing(*node);
+      if (node->outputs().empty() || (!is_view(node->output()) && !constructs(*node))) {
         // Views and lists are brought up to date where they are read.
         read_inputs(*node);
       }
@@ -81,6 +84,18 @@ class WriteRemover {
     const std::optional<ops::Evaluation> evaluation = inference_.infer(node);
     if (!is_element && !(evaluation && evaluation->aliases)) return;
     for (Value* output : node.outputs()) tracked(output).base = tracked(node.input(0)).base;
+  }
+
+  /// In eager, these ops give views of the tensors in their list. No chain of views tells what a write would reach.
+  void note_sharing(const Node& node) {
+    if (node.is("aten::__getitem__") && shared_.contains(node.input(0)))
+      shared_[node.output()] = shared_[node.input(0)];
+    if (!is_any(node, {"aten::broadcast_tensors", "aten::meshgrid", "aten::einsum"})) return;
+    const bool is_einsum = node.is("aten::einsum");
+    const Values& operands = node.input(is_einsum ? 1 : 0)->node()->inputs();
+    if (is_einsum && operands.size() > 1) return;
+    shared_[node.output()] = &node;
+    for (Value* operand : operands) shared_[tracked(operand).base] = &node;
   }
 
   /// Whether the graph already ends in copies to its inputs that nothing else in it can see.
@@ -152,6 +167,10 @@ class WriteRemover {
     if (const std::string* key = weight_key_of(base)) {
       fail_at(node.place(), "{} changes the weight '{}', which is a constant; make it an input", node.kind(), *key);
     }
+    if (const auto sharer = shared_.find(base); sharer != shared_.end()) {
+      fail_at(node.place(), "{} writes to memory that an operand and a result of {} may share; clone it first",
+              node.kind(), sharer->second->kind());
+    }
     if (overlaps_itself(*target->tensor()) && !is_any(node, {"aten::fill_", "aten::zero_"})) {
       fail_at(node.place(), "{} writes to an expanded tensor, whose elements share memory; clone it first",
               node.kind());
@@ -170,7 +189,6 @@ class WriteRemover {
     state.current = whole;
     ++state.version;
     last_writes_[base] = node.place();
-    for (Value* output : node.outputs()) output->replace_uses_with(target);
     node.destroy();
   }
 
@@ -236,6 +254,7 @@ class WriteRemover {
   Inference inference_;
   std::unordered_map<int, Tracked> tracked_;
   std::unordered_map<const Value*, Place> last_writes_;
+  std::unordered_map<const Value*, const Node*> shared_;
   int replayed_ = 0;
 };
 

@@ -13,7 +13,8 @@
 
 namespace tenfuse::passes {
 
-/// For a graph that is flat and typed. It may be left with dead code.
+/// For a graph that `specialize` has left flat and typed, with no use of an in-place op's result and no unpacking. It
+/// may be left with dead code.
 bool remove_writes(ir::Graph& graph, const OpTable& table);
 
 }  // namespace tenfuse::passes

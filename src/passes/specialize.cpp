@@ -101,17 +101,19 @@ class Specializer {
     const std::optional<ops::Evaluation> evaluation = inference_.infer(node);
     for (Value* output : node.outputs()) changed_ |= inference_.annotate(output);
     if (reshapes_in_place) renamed_[node.input(0)->id()] = node.output();
-    if (!evaluation || !evaluation->guards.empty() || constructs(node)) return;
+    if (!evaluation || constructs(node)) return;
 
     if (is_in_place(node, table) && node.outputs().size() == 1) {
       changed_ |= node.is_used();
       return node.output()->replace_uses_with(node.input(0));
     }
-    if (!node.is_used() && ops::traits_of(table, node.kind()).assertion && !reads_tensor_data(node))
+    // A guard would go with its node.
+    const bool may_go = evaluation->guards.empty();
+    if (may_go && !node.is_used() && ops::traits_of(table, node.kind()).assertion && !reads_tensor_data(node))
       return remove(node);
     if (node.outputs().size() != 1) return;
     const ops::Value& result = evaluation->results[0];
-    if (std::optional<ir::Constant> constant = to_constant(result); constant && may_fold(node, *constant)) {
+    if (std::optional<ir::Constant> constant = to_constant(result); may_go && constant && may_fold(node, *constant)) {
       return replace(node, Emitter(inference_, &node).constant(*std::move(constant), node.output()->type()));
     }
     if (result.as<ops::Values>() && splits_ == Splits::to_slices) spell_out(node, result.as<ops::Values>()->size());

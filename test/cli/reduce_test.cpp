@@ -38,6 +38,22 @@ TEST_F(Reduce, WritesTheFewNodesThatFailACommandAndTheirInputs) {
   EXPECT_EQ(shell(R"("$T" run bug.ir --input bug.safetensors --check)"), 0) << scratch.read("out");
 }
 
+TEST_F(Reduce, ShrinksAGraphThatFailsItsCheck) {
+  // The sine magnifies the last bit in which our exp differs from the C library's.
+  scratch.write("g.ir", R"(graph(%x : Float(400)):
+      %a = aten::neg(%x)
+      %b = aten::exp(%a)
+      %c = aten::mul(%b, 1e9)
+      %d = aten::sin(%c)
+      %e = aten::add(%d, %x)
+      return (%a, %e))");
+  ASSERT_EQ(shell(R"("$T" reduce g.ir)"), 0) << scratch.read("out");
+  EXPECT_THAT(scratch.read("reduced.ir"),
+              AllOf(HasSubstr("aten::exp"), Not(HasSubstr("aten::neg")), Not(HasSubstr("aten::add"))));
+  EXPECT_EQ(shell(R"("$T" run reduced.ir --input reduced.safetensors --check)"), 1);
+  EXPECT_THAT(scratch.read("out"), HasSubstr("check failed"));
+}
+
 TEST_F(Reduce, SaysWhyThereIsNothingToReduce) {
   EXPECT_EQ(shell(R"("$T" reduce g.ir)"), 1);
   EXPECT_THAT(scratch.read("out"), HasSubstr("does not fail"));

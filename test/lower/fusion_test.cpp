@@ -19,6 +19,11 @@ TEST_F(Fusion, InputAxesMayInterleave) {
   EXPECT_EQ(check({op("neg", {input({6, 3}, DType::float32, {4, 5})})}).steps.size(), 1U);
 }
 
+TEST_F(Fusion, CastUndoesTheCastOfAnotherOutput) {
+  const Value wide = op("to", {input({37}), DType::float64});
+  EXPECT_EQ(check({wide, op("to", {wide, DType::float32})}).steps.size(), 1U);
+}
+
 TEST_F(Fusion, SharedValueIsComputedOnce) {
   Value x = input({67});
   for (int k = 0; k < 60; ++k) x = op("add", {x, x});

@@ -34,6 +34,15 @@ TEST(Numbers, ComparisonsOfSymbolsFoldOnlyWhereProved) {
   EXPECT_EQ(guards[0].non_negative, 2 - n);
 }
 
+TEST(Numbers, AnAssertionThatNoGuardCanStateIsACheck) {
+  const Size n = Size::symbol("n");
+  const Value both = op("aten::__and__", {op("aten::gt", {op("aten::div", {n, 3}), 1.2}), op("aten::le", {n, 9})});
+  const Evaluation evaluation = evaluate({}, "aten::_assert_scalar", Values{both, "no"});
+  ASSERT_EQ(evaluation.guards.size(), 1U);
+  EXPECT_EQ(evaluation.guards[0].non_negative, 9 - n);
+  EXPECT_TRUE(evaluation.check.defined());
+}
+
 TEST(Numbers, DataCanBeANumberButNotASize) {
   const Value count = op("aten::item", {op("aten::sum", {row(int64, {1, 2})})});
   EXPECT_TRUE(holds(run("aten::mul", {row(float32, {2}), count}), float32, {6}));

@@ -4,7 +4,7 @@ namespace tenfuse::ops {
 namespace {
 
 Value quantize(const Numbers& values, double scale, int zero_point, DType dtype = uint8) {
-  return op("aten::quantize_per_tensor", {row(float32, values), scale, zero_point, quantized_code_of(dtype)});
+  return op("aten::quantize_per_tensor", {row(float32, values), scale, zero_point, code_of(dtype, true)});
 }
 
 TEST(Quantized, RoundsToEvenAndSaturates) {
@@ -33,8 +33,7 @@ TEST(Quantized, NeverMixesSilentlyWithPlainTensors) {
   EXPECT_TRUE(refuses("aten::add", {q, q}, "dequantize"));
   EXPECT_TRUE(refuses("aten::to", {q, code_of(float32)}, "dequantize"));
   EXPECT_TRUE(refuses("quantized::add", {q, row(uint8, {1}), 1.0, 0}, "expected a quantized tensor"));
-  EXPECT_TRUE(
-      refuses("aten::quantize_per_tensor", {row(float32, {1}), 1.0, 300, quantized_code_of(uint8)}, "zero point"));
+  EXPECT_TRUE(refuses("aten::quantize_per_tensor", {row(float32, {1}), 1.0, 300, code_of(uint8, true)}, "zero point"));
 }
 
 TEST(Quantized, DecomposedOpsWorkOnPlainIntegers) {

@@ -1,10 +1,13 @@
-"""Ops that PyTorch has no OpInfo samples for, against eager."""
+"""Ops and arguments that PyTorch has no OpInfo samples for, against eager."""
 
 import pytest
 import torch
 from ir_text import difference, run_text, tensors_in
 from test_opinfo import Comparison
 from torch import nn
+
+aten = torch.ops.aten
+INF = float("inf")
 
 # Whole vectors only: eager's scalar tail breaks ties in a sum another way.
 QUANTIZED = """
@@ -70,5 +73,37 @@ def test_layers_agree_with_eager(layer, call):
     x = torch.randn(2, 5, 8)
     with torch.inference_mode(), Comparison() as comparison:
         call(layer.eval(), x)
+    assert comparison.count > 0
+    assert not comparison.faults, comparison.faults[0]
+
+
+def channels_last_line(*sizes):
+    return torch.randn(*sizes).transpose(1, 2)
+
+
+ROWS = torch.tensor([[INF, 1.0, 0.0], [-INF, -INF, -INF], [1.0, -INF, 2.0]])
+INDEX = torch.tensor([2, 0])
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda: aten._safe_softmax(ROWS, -1),
+        lambda: torch.addmm(torch.ones(3, 3), ROWS, ROWS, alpha=0),
+        lambda: aten.binary_cross_entropy_with_logits(torch.randn(3, 4), torch.rand(3, 4).double(), reduction=0),
+        lambda: aten._softmax_backward_data(torch.randn(3, 4), torch.rand(3, 4), 1, torch.float32),
+        lambda: torch.randn(4, 3).t().index_add(0, INDEX, torch.randn(2, 4)),
+        lambda: torch.randn(4, 3).t().index_copy(0, INDEX, torch.randn(2, 4)),
+        lambda: torch.randn(4, 3).t().scatter(0, INDEX[:, None], 1.5),
+        lambda: torch.slice_scatter(torch.randn(4, 1).expand(4, 3).t(), torch.randn(1, 4), 0, 1, 2),
+        lambda: torch.conv1d(channels_last_line(2, 9, 3), torch.randn(4, 3, 2)),
+        lambda: torch.avg_pool1d(channels_last_line(2, 9, 3), 2),
+        lambda: aten.log_sigmoid_forward(torch.randn(4, 3).t())[0],
+        lambda: aten.mse_loss_backward(torch.randn(4, 3).t(), torch.randn(4, 3).t(), torch.randn(4, 3).t(), 0),
+    ],
+)
+def test_unusual_values_dtypes_and_strides_agree_with_eager(call):
+    with torch.inference_mode(), Comparison() as comparison:
+        call()
     assert comparison.count > 0
     assert not comparison.faults, comparison.faults[0]

@@ -64,10 +64,22 @@ std::optional<ir::Constant> scalar_of(std::string_view tag, const Json& value) {
 
 /// Python's arithmetic on sizes, where TorchScript has another name for it.
 constexpr std::pair<std::string_view, std::string_view> kScalarOps[] = {
-    {"_operator.truediv", "aten::div"}, {"_operator.mod", "aten::remainder"}, {"_operator.and_", "aten::__and__"},
-    {"_operator.or_", "aten::__or__"},  {"torch.sym_not", "aten::__not__"},   {"torch.sym_float", "aten::Float"},
-    {"torch.sym_int", "aten::Int"},     {"math.trunc", "aten::Int"},          {"torch.sym_max", "prim::max"},
-    {"torch.sym_min", "prim::min"},     {"torch._sym_sqrt", "aten::sqrt"},
+    {"_operator.truediv", "aten::div"},
+    {"_operator.mod", "aten::remainder"},
+    {"_operator.and_", "aten::__and__"},
+    {"_operator.or_", "aten::__or__"},
+    {"torch.sym_not", "aten::__not__"},
+    {"torch.sym_float", "aten::Float"},
+    {"torch.sym_int", "aten::Int"},
+    {"math.trunc", "aten::Int"},
+    {"torch.sym_max", "prim::max"},
+    {"torch.sym_min", "prim::min"},
+    {"torch._sym_sqrt", "aten::sqrt"},
+    {"max", "prim::max"},
+    {"min", "prim::min"},
+    {"abs", "prim::abs"},
+    {"float", "aten::Float"},
+    {"int", "aten::Int"},
 };
 
 }  // namespace

@@ -28,12 +28,6 @@ bool runs_in_lockstep(const Stmt& body, const Size& var) {
   return uniform;
 }
 
-std::int64_t span_of(const Buffer& buffer) {
-  Sizes last;
-  for (const Size& size : buffer.sizes()) last.push_back(max(size - 1, 0));
-  return address_of(buffer, last).constant() + 1;
-}
-
 }  // namespace
 
 Function linearize(const Kernel& kernel, int lanes) { return Emitter(kernel, lanes).run(); }
@@ -137,7 +131,7 @@ Stmt Emitter::give_lanes_their_locals(const For& loop) {
   for_each_stmt(loop.body, [&](const Stmt& stmt) {
     if (const auto* allocate = as<Allocate>(stmt)) {
       const Buffer& narrow = allocate->buffer;
-      const Buffer wide(narrow.name(), narrow.dtype(), {span_of(narrow), padded});
+      const Buffer wide(narrow.name(), narrow.dtype(), {max(span_of(narrow), 1), padded});
       if (widened.emplace(narrow, wide).second) per_lane_buffers_.insert(wide);
     }
   });
@@ -173,7 +167,7 @@ void Emitter::emit(const Allocate& allocate) {
   // A large buffer that is allocated again, in a copy of its loop, takes the same stack memory.
   constexpr std::int64_t kLargeBytes = 2048;
   const Buffer& buffer = allocate.buffer;
-  const std::int64_t elements = span_of(buffer);
+  const std::int64_t elements = max(span_of(buffer), 1).constant();
   if (!locations_.contains(buffer) || elements * size_of(buffer.dtype()) <= kLargeBytes) {
     locations_[buffer] = new_local(buffer.dtype(), elements);
     locations_[buffer].per_lane = per_lane_buffers_.contains(buffer);

@@ -23,8 +23,6 @@ Expr elu(const Expr& x, const Expr& alpha, const Expr& scale, const Expr& input_
 }
 
 Expr relu6(const Expr& x) { return clamp(x, 0, 6); }
-Expr log_sigmoid(const Expr& x) { return minimum(0, x) - log1p(exp(-abs(x))); }
-
 Value hardtanh(Call& call) {
   const Elementwise x(call, {0}, Takes::numbers);
   const auto limit = [&](int k) { return cast(x.math(), call.number(k, x.dtype())); };
@@ -83,10 +81,13 @@ void add_activations(Registry& ops) {
   add_unary(ops, "aten::mish", Takes::floats, [](const Expr& x) { return x * tanh(log1p(exp(x))); });
   add_unary(ops, "aten::hardsigmoid", Takes::floats, [](const Expr& x) { return relu6(x + 3) / 6; });
   add_unary(ops, "aten::hardswish", Takes::floats, [](const Expr& x) { return x * relu6(x + 3) / 6; });
-  add_unary(ops, "aten::log_sigmoid", Takes::floats, log_sigmoid);
   ops.add("aten::log_sigmoid_forward(Tensor self) -> (Tensor, Tensor)", [](Call& call) -> Value {
     const Elementwise x(call, {0}, Takes::floats);
-    return Values{x.result(log_sigmoid(x[0])), x.result(exp(-abs(x[0])))};
+    return Values{x.contiguous_result(log_sigmoid(x[0])), x.contiguous_result(exp(-abs(x[0])))};
+  });
+  ops.add("aten::log_sigmoid(Tensor self) -> Tensor", Kind::elementwise, [](Call& call) {
+    const Elementwise x(call, {0}, Takes::floats);
+    return x.contiguous_result(log_sigmoid(x[0]));
   });
   ops.add("aten::hardtanh(Tensor self, Scalar min_val=-1, Scalar max_val=1) -> Tensor", Kind::elementwise, hardtanh);
   ops.add("aten::softplus(Tensor self, Scalar beta=1, Scalar threshold=20) -> Tensor", Kind::elementwise, softplus);

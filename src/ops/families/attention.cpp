@@ -48,7 +48,8 @@ class Attending {
     if (mask_.defined()) score = score + bias(s);
     const bool causal = call_.flag(options_.causal);
     if (causal) score = cases(s.back(), {row + 1}, {score, lowest(dtype())});
-    const Exponentials weights(pointwise("masked", s, score), {static_cast<int>(s.size()) - 1}, true);
+    const Exponentials weights(pointwise("masked", s, score), {static_cast<int>(s.size()) - 1},
+                               Exponentials::Unshifted::all_minus_infinity);
 
     const Sizes i = axes_for(joined(batch_, {length_of(query_), value_.sizes().back()}));
     const Sizes r = inner_axes_for({length_of(key_)});

@@ -44,12 +44,15 @@ Value convolution(const Call& call, const Positions& at) {
          "an input of sizes {} does not fit a weight of sizes {}", given.sizes(), weight.sizes());
   expect_same_dtype(given, weight);
   const Buffer x = batched ? given : unsqueeze(given, 0);
+  // Eager would drop the result's channels too, which the weight's sizes contradict.
+  call.require_le(1, x.sizes()[1], "an input of sizes {} has no channels", given.sizes());
   const Window window = window_of(call, at, part(weight.sizes(), 2, weight.rank()));
   const MemoryFormat format = std::max(suggested_format(x), suggested_format(weight));
   const Buffer sums = at.output_padding ? convolve_transposed(call, x, weight, window, call.size(at.groups))
                                         : convolve(call, x, weight, window, call.size(at.groups), format);
   Buffer result = converted(sums, x.dtype());
-  const Sizes strides = strides_in(format, sums.sizes());
+  // Eager makes a batch of lines contiguous first.
+  const Sizes strides = image_strides(sums.sizes(), x.rank() == 3 ? std::vector{weight} : std::vector{x, weight});
   if (!call.is_none(2)) {
     const Buffer bias = call.tensor(2);
     expect_same_dtype(x, bias);

@@ -1,36 +1,14 @@
-// New tensors, copies and casts.
+// New tensors.
 
 #include <algorithm>
 #include <cmath>
 
 #include "ops/elementwise.h"
 #include "ops/families/families.h"
+#include "ops/options.h"
 
 namespace tenfuse::ops {
 namespace {
-
-/// The four parameters that end most factories' schemas.
-std::string with_options(std::string_view front, std::string_view back = "") {
-  return message(
-      "{}, *, ScalarType? dtype=None, Layout? layout=None, Device? device=None, bool? pin_memory=None{}) -> Tensor",
-      front, back);
-}
-constexpr std::string_view kFormat = ", MemoryFormat? memory_format=None";
-
-void expect_cpu(const Call& call, int k) {
-  if (!call.is_none(k)) expect(call.text(k).starts_with("cpu"), "only the CPU is supported, not '{}'", call.text(k));
-}
-
-/// Reads the options that start at argument `k`.
-DType option_dtype(const Call& call, int k, DType fallback) {
-  expect(call.is_none(k + 1) || call.integer(k + 1) == 0, "only the strided layout is supported");
-  expect_cpu(call, k + 2);
-  return call.dtype_or(k, fallback);
-}
-
-MemoryFormat format_or(const Call& call, int k, MemoryFormat fallback) {
-  return call.is_none(k) ? fallback : memory_format_of(call.integer(k));
-}
 
 /// The dtype of a tensor made from a Python number.
 DType default_dtype(const Value& number) {
@@ -189,82 +167,6 @@ Value tensor_of_data(Call& call) {
   return pointwise("tensor", i, cases(ravel(i, sizes), bounds, numbers));
 }
 
-Buffer copy_as(const Buffer& x, DType dtype, MemoryFormat format) {
-  const Sizes i = axes_for(x.sizes());
-  return pointwise(x.dtype() == dtype ? "copy" : "to", i, cast(dtype, element(x, i)), strides_like(x, format));
-}
-
-/// `to`: argument 0 itself where nothing changes and no copy is asked for.
-Value convert(Call& call, DType dtype, bool copy, MemoryFormat format = MemoryFormat::preserve) {
-  const TensorValue x = call.operand(0);
-  expect(!x.quantization || dtype == x.dtype(), "a quantized tensor cannot be cast; dequantize it first");
-  if (dtype == x.dtype() && !copy && (format == MemoryFormat::preserve || format == suggested_format(x.buffer))) {
-    return x.buffer;
-  }
-  call.set_copies();
-  return copy_as(x.buffer, dtype, format);
-}
-
-/// For the overloads that end in `bool copy, MemoryFormat? memory_format`.
-Value convert_with_format(Call& call, DType dtype) {
-  const int last = static_cast<int>(call.arguments().size()) - 1;
-  return convert(call, dtype, call.flag(last - 1), format_or(call, last, MemoryFormat::preserve));
-}
-
-Value copy(Call& call) {
-  const Buffer target = call.tensor(0);
-  const Buffer source = call.tensor(1);
-  require_broadcasts(call, source, target.sizes());
-  // The source as it is, so that a write-back still shows which elements changed.
-  if (source.sizes() == target.sizes()) return restrided(converted(source, target.dtype()), target.strides());
-  const Sizes i = axes_for(target.sizes());
-  return pointwise("copy", i, cast(target.dtype(), element(source, i)), target.strides());
-}
-
-void add_conversions(Registry& ops) {
-  const std::string tail = "bool non_blocking=False, bool copy=False";
-  const std::string format_tail = tail + std::string(kFormat);
-  ops.add("aten::to(Tensor self, ScalarType dtype, " + format_tail + ") -> Tensor", Kind::view,
-          [](Call& call) { return convert_with_format(call, call.dtype(1)); });
-  ops.add("aten::to(Tensor self, Device device, ScalarType dtype, " + format_tail + ") -> Tensor", Kind::view,
-          [](Call& call) {
-            expect_cpu(call, 1);
-            return convert_with_format(call, call.dtype(2));
-          });
-  ops.add("aten::to(Tensor self, Tensor other, " + format_tail + ") -> Tensor", Kind::view,
-          [](Call& call) { return convert_with_format(call, call.tensor(1).dtype()); });
-  ops.add(with_options("aten::to(Tensor self", ", " + format_tail), Kind::view,
-          [](Call& call) { return convert_with_format(call, option_dtype(call, 1, call.tensor(0).dtype())); });
-  ops.add("aten::to(Tensor self, Device? device, ScalarType? dtype=None, " + tail + ") -> Tensor", Kind::view,
-          [](Call& call) {
-            expect_cpu(call, 1);
-            return convert(call, call.dtype_or(2, call.tensor(0).dtype()), call.flag(4));
-          });
-  ops.add("aten::to(Tensor self, ScalarType? dtype=None, " + tail + ") -> Tensor", Kind::view,
-          [](Call& call) { return convert(call, call.dtype_or(1, call.tensor(0).dtype()), call.flag(3)); });
-  ops.add("aten::to(Tensor self, " + tail + ") -> Tensor", Kind::view,
-          [](Call& call) { return convert(call, call.tensor(0).dtype(), call.flag(2)); });
-  ops.add("aten::type_as(Tensor self, Tensor other) -> Tensor", Kind::view,
-          [](Call& call) { return convert(call, call.tensor(1).dtype(), false); });
-  ops.add(with_options("aten::_to_copy(Tensor self", ", bool non_blocking=False" + std::string(kFormat)),
-          Kind::elementwise, [](Call& call) -> Value {
-            const Buffer x = call.tensor(0);
-            return copy_as(x, option_dtype(call, 1, x.dtype()), format_or(call, 6, MemoryFormat::preserve));
-          });
-  ops.add("aten::clone(Tensor self, *, MemoryFormat? memory_format=None) -> Tensor", Kind::selection, [](Call& call) {
-    return convert(call, call.tensor(0).dtype(), true, format_or(call, 1, MemoryFormat::preserve));
-  });
-  ops.add("aten::lift_fresh_copy(Tensor self) -> Tensor", Kind::selection,
-          [](Call& call) { return convert(call, call.tensor(0).dtype(), true, MemoryFormat::contiguous); });
-  ops.add("aten::contiguous(Tensor self, *, MemoryFormat memory_format=0) -> Tensor", Kind::view,
-          [](Call& call) -> Value {
-            const Buffer x = call.tensor(0);
-            const MemoryFormat format = memory_format_of(call.integer(1));
-            return is_contiguous_in(format, x) ? x : convert(call, x.dtype(), true, format);
-          });
-  ops.add("aten::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", copy);
-}
-
 void add_fills(Registry& ops) {
   ops.add(with_options("aten::zeros(int[] size"),
           [](Call& call) -> Value { return full(call, 0, constant(option_dtype(call, 1, DType::float32), 0)); });
@@ -318,7 +220,6 @@ void add_creation(Registry& ops) {
           [](Call& call) { return triangle_indices(call, false); });
   ops.add("aten::tensor(Any data, *, ScalarType? dtype=None, Device? device=None, bool requires_grad=False) -> Tensor",
           tensor_of_data);
-  add_conversions(ops);
 }
 
 }  // namespace tenfuse::ops

@@ -11,6 +11,7 @@ void add_comparison(Registry& ops);
 void add_transcendental(Registry& ops);
 void add_activations(Registry& ops);
 void add_creation(Registry& ops);
+void add_conversions(Registry& ops);
 void add_shapes(Registry& ops);
 void add_joining(Registry& ops);
 void add_reductions(Registry& ops);
@@ -44,7 +45,8 @@ inline constexpr Family kFamilies[] = {
     {"Comparison, logic and choice", add_comparison},
     {"Math functions", add_transcendental},
     {"Activations", add_activations},
-    {"New tensors, copies and casts", add_creation},
+    {"New tensors", add_creation},
+    {"Copies and casts", add_conversions},
     {"Views", add_shapes},
     {"Splitting and joining", add_joining},
     {"Reductions", add_reductions},

@@ -67,7 +67,10 @@ Value softmax_backward(const Call& call, bool logarithm) {
   const Sizes i = axes_for(gradient.sizes());
   const Expr sum = element(reduced_keeping(terms, axes, Combine::sum), i);
   const Expr value = logarithm ? gradient.at(i) - exp(output.at(i)) * sum : (gradient.at(i) - sum) * output.at(i);
-  return pointwise("softmax_backward", i, cast(call.dtype(3), value));
+  // Only a softmax that widened a half goes back to its input's dtype.
+  const DType dtype = call.tensor(0).dtype();
+  const bool was_widened = dtype == DType::float32 && call.dtype(3) == DType::float16;
+  return pointwise("softmax_backward", i, cast(was_widened ? DType::float16 : dtype, value));
 }
 
 /// The results for which the list in argument `k` is true, and None for the others.
@@ -120,13 +123,12 @@ Value layer_norm_backward(Call& call) {
 
 Value batch_norm_backward(Call& call) {
   const Buffer x = call.tensor(1);
-  expect(x.rank() >= 2, "expected a batch and a channel dimension, found {}", x.sizes());
+  expect_channels(x);
   const auto per_channel = [&](const Buffer& given) {
     call.require_sizes(given, {x.sizes()[1]}, "each statistic and the weight");
     return reshape(given, replaced(Sizes(x.rank() - 1, 1), 0, x.sizes()[1]));
   };
-  Axes others = axes_from(1, x.rank());
-  others.front() = 0;
+  const Axes others = axes_beside_channels(x.rank());
   const bool training = call.flag(7);
   const Buffer scale = training
                            ? call.tensor(6)
@@ -171,8 +173,7 @@ Value convolution_backward(Call& call) {
   const auto finished = [&](const Buffer& sums) {
     return restrided(converted(sums, x.dtype()), strides_in(format, sums.sizes()));
   };
-  Axes others = axes_from(1, x.rank());
-  others.front() = 0;
+  const Axes others = axes_beside_channels(x.rank());
   return masked_results(call, 10,
                         {finished(convolve_transposed(call, gradient, weight, window, groups)), finished(taps),
                          converted(reduced(widened(gradient), others, Combine::sum), x.dtype())});

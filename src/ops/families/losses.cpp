@@ -37,9 +37,11 @@ Value cross_entropy_with_logits(Call& call) {
     return call.is_none(k) ? TensorValue{scalar_buffer(number_expr(1)), {}, true} : call.operand(k);
   };
   const Elementwise x(call, {call.operand(0), call.operand(1), or_one(2), or_one(3)}, Takes::floats);
-  const Expr log_sigmoid = minimum(0, x[0]) - log1p(exp(-abs(x[0])));
   const Expr balance = call.is_none(3) ? constant(x.math(), 1) : (x[3] - 1) * x[1] + 1;
-  return reduce_loss(call, x.result(((1 - x[1]) * x[0] - balance * log_sigmoid) * x[2]), 4);
+  const Expr loss = ((1 - x[1]) * x[0] - balance * log_sigmoid(x[0])) * x[2];
+  // Eager works in place on `1 - target`.
+  expect_float(call.tensor(1));
+  return reduce_loss(call, x.result_as_is(cast(call.tensor(1).dtype(), loss)), 4);
 }
 
 /// The class of each sample, from the arguments `(self, target, weight, reduction, ignore_index)` that start at
@@ -130,7 +132,7 @@ void add_losses(Registry& ops) {
           [](Call& call) {
             const Elementwise x(call, {1, 2, 0}, Takes::floats);
             const Size count = reduction_at(call, 3) == Reduction::mean ? product(call.tensor(1).sizes()) : Size(1);
-            return x.result(2 / cast(x.math(), count) * (x[0] - x[1]) * x[2]);
+            return x.contiguous_result(2 / cast(x.math(), count) * (x[0] - x[1]) * x[2]);
           });
   ops.add("aten::l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", [](Call& call) {
     return reduce_loss(call, call.invoke("aten::abs", {call.invoke("aten::sub", {call[0], call[1]})}), 2);

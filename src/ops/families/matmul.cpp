@@ -64,7 +64,7 @@ Buffer ranked_product(const Call& call, int first, int a_rank, int b_rank) {
   return product_of(call, a, b);
 }
 
-/// `beta * self + alpha * sums`. With beta 0, `self` is not read, so that its NaNs do not spread.
+/// `beta * self + alpha * sums`. As in BLAS, what has a factor of 0 is not read, so that its NaNs do not spread.
 Value add_scaled(const Call& call, const Buffer& sums) {
   const Buffer addend = call.tensor(0);
   expect_same_dtype(addend, call.tensor(1));
@@ -72,7 +72,8 @@ Value add_scaled(const Call& call, const Buffer& sums) {
   const Expr beta = call.number(3, sums.dtype());
   const Expr alpha = call.number(4, sums.dtype());
   const auto formula = [&](const Expr& sum, const Expr& self) {
-    return cast(self.dtype(), select(eq(beta, 0), sum * alpha, sum * alpha + cast(sum.dtype(), self) * beta));
+    const Expr scaled = is_narrow_float(self.dtype()) ? sum * alpha : select(eq(alpha, 0), 0, sum * alpha);
+    return cast(self.dtype(), select(eq(beta, 0), scaled, scaled + cast(sum.dtype(), self) * beta));
   };
   return map(call.label(), formula, sums, addend);
 }

@@ -13,7 +13,8 @@ Value softmax(const Call& call, DType dtype, Softmax form) {
   expect_float(given);
   const Buffer x = widened(given);
   const int axis = call.axis(1, x.rank());
-  const Exponentials parts(x, x.rank() == 0 ? Axes{} : Axes{axis}, form == Softmax::safe);
+  using enum Exponentials::Unshifted;
+  const Exponentials parts(x, x.rank() == 0 ? Axes{} : Axes{axis}, form == Softmax::safe ? all_minus_infinity : none);
   if (form != Softmax::logarithm) return converted(parts.normalized(), dtype);
   const Buffer log_sum = map("log_sum", [](const Expr& sum) { return log(sum); }, parts.sum);
   const Sizes i = axes_for(x.sizes());
@@ -109,18 +110,11 @@ Values rms_norm(const Call& call) {
   return {scaled(call, x, scale, parameter(call, 2, "the weight", call.sizes(1), call.sizes(1)), {}), scale};
 }
 
-void expect_channels(const Buffer& x) {
-  expect_float(x);
-  expect(x.rank() >= 2, "expected a batch and a channel dimension, found {}", x.sizes());
-}
-
 Values group_norm(const Call& call, const Size& groups, int weight, int epsilon) {
   const Buffer x = call.tensor(0);
   expect_channels(x);
   const Size& channels = x.sizes()[1];
-  call.require_le(1, groups, "the number of groups must be positive, not {}", groups);
-  call.require_equal(channels / groups * groups, channels, "{} channels do not divide into {} groups", channels,
-                     groups);
+  require_groups(call, channels, groups);
   const Sizes grouped = inserted(replaced(x.sizes(), 1, groups), 2, channels / groups);
   const Sizes per_channel = joined(part(grouped, 1, 3), Sizes(x.rank() - 2, 1));
   const Moments moments(widened(reshape(x, grouped)), axes_from(2, x.rank() + 1));
@@ -141,8 +135,7 @@ class BatchNorm {
   BatchNorm(const Call& call, bool training, int epsilon) : call_(call), x_(call.tensor(0)), training_(training) {
     expect_channels(x_);
     if (training) {
-      axes_ = axes_from(1, x_.rank());
-      axes_.front() = 0;
+      axes_ = axes_beside_channels(x_.rank());
       const Moments moments(widened(x_), axes_);
       mean_ = reshape(moments.mean, {channels()});
       variance_ = reshape(moments.variance, {channels()});
@@ -162,7 +155,7 @@ class BatchNorm {
     const Buffer shift = pointwise("shift", c, (bias.defined() ? bias.at(c) : Expr(0)) - mean_.at(c) * scale.at(c));
     const Sizes i = axes_for(x_.sizes());
     return pointwise("batch_norm", i, cast(x_.dtype(), fma(widen(x_.at(i)), scale(i[1]), shift(i[1]))),
-                     strides_in(suggested_format(x_), x_.sizes()));
+                     strides_in(format(), x_.sizes()));
   }
 
   /// The result, and what the backward pass needs.
@@ -188,6 +181,14 @@ class BatchNorm {
 
  private:
   const Size& channels() const { return x_.sizes()[1]; }
+
+  MemoryFormat format() const {
+    using enum MemoryFormat;
+    for (const MemoryFormat dense : {contiguous, channels_last, channels_last_3d}) {
+      if (is_contiguous_in(dense, x_)) return dense;
+    }
+    return suggested_format(x_);
+  }
   Buffer per_channel(int k, const char* what) const {
     const Buffer given = parameter(call_, k, what, {channels()}, {channels()});
     return given.defined() ? converted(given, math_dtype(x_.dtype())) : given;
@@ -223,10 +224,11 @@ Values weight_norm(const Call& call) {
   Axes axes = axes_from(0, v.rank());
   if (kept != -1) std::erase(axes, wrap_axis(kept, v.rank()));
   expect_float(v);
-  require_broadcasts(call, call.tensor(1), v.sizes());
   const Buffer squares = map("square", [](const Expr& x) { return widen(x) * widen(x); }, v);
   const Buffer norm =
       map("norm", [](const Expr& sum) { return sqrt(sum); }, reduced_keeping(squares, axes, Combine::sum));
+  // Eager's fused kernel reads `g` as one gain for each norm, whatever its sizes.
+  require_broadcasts(call, call.tensor(1), norm.sizes());
   const Buffer gain = call.apply("aten::div", {converted(call.tensor(1), norm.dtype()), norm});
   return {scaled(call, widened(v), gain, {}, {}), norm};
 }

@@ -27,7 +27,7 @@ struct Windows {
       call.require_le(1, x.sizes()[axis], "an input of sizes {} is empty", x.sizes());
   }
 
-  Sizes strides() const { return strides_in(first == 2 ? suggested_format(x) : MemoryFormat::contiguous, sizes); }
+  Sizes strides() const { return first == 2 ? image_strides(sizes, {x}) : contiguous_strides(sizes); }
 
   Expr term(const Buffer& from, const Expr& padding) const {
     const Sizes none(x.rank());
@@ -104,7 +104,7 @@ Values maxima_and_positions(const Windows& windows) {
 }
 
 /// `divisor` is in the spatial axes of the windows.
-Value averages(const Windows& windows, const Size& divisor) {
+Buffer averages(const Windows& windows, const Size& divisor) {
   const Buffer& x = windows.x;
   const Expr term = widen(windows.term(x, constant(x.dtype(), 0)));
   const Buffer sums = sequential("sum_pool", windows.axes, windows.inner_axes, term, Combine::sum, windows.strides());
@@ -141,7 +141,8 @@ Value adaptive_avg_pool(const Call& call, int count) {
   }
   Size divisor = 1;
   for (const Size& axis : windows.inner_axes) divisor = divisor * axis.end();
-  return averages(windows, divisor);
+  const Buffer means = averages(windows, divisor);
+  return count == 3 ? restrided(means, contiguous_strides(windows.sizes)) : means;
 }
 
 Windows max_windows(const Call& call, int count) {
@@ -157,7 +158,8 @@ void add_pools_of_rank(Registry& ops, int count) {
   };
   add("aten::max_pool{0}d({1}, int[{0}] dilation=1, bool ceil_mode=False) -> Tensor", Kind::selection,
       [](const Call& call, int axes) -> Value {
-        return converted(maxima(max_windows(call, axes)), call.tensor(0).dtype());
+        const Buffer best = converted(maxima(max_windows(call, axes)), call.tensor(0).dtype());
+        return axes == 1 ? restrided(best, contiguous_strides(best.sizes())) : best;
       });
   add("aten::max_pool{0}d_with_indices({1}, int[{0}] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)",
       Kind::plain, [](const Call& call, int axes) -> Value { return maxima_and_positions(max_windows(call, axes)); });

@@ -15,7 +15,7 @@ double most_of(DType dtype) { return *constant_of(~lowest(dtype)); }
 
 DType quantized_dtype(const Call& call, int k) {
   for (const DType dtype : {DType::uint8, DType::int8, DType::int32}) {
-    if (call.integer(k) == quantized_code_of(dtype)) return dtype;
+    if (call.integer(k) == code_of(dtype, true)) return dtype;
   }
   refuse("the dtype must be quint8, qint8 or qint32, not the one with code {}", call.integer(k));
 }
@@ -189,7 +189,8 @@ void add_quantized(Registry& ops) {
             const DType dtype = x.dtype();
             expect(dtype == DType::uint8 || dtype == DType::int8 || dtype == DType::int32,
                    "expected uint8, int8 or int32, found {}", dtype);
-            return TensorValue{x, quantization_at(call, 1, dtype)};
+            return TensorValue{restrided(x, strides_in(suggested_format(x), x.sizes())),
+                               quantization_at(call, 1, dtype)};
           });
   for (const Kind kind : {Kind::quantized, Kind::elementwise}) {
     ops.add("aten::dequantize(Tensor self) -> Tensor", kind,

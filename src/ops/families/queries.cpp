@@ -30,22 +30,33 @@ bool is_same(const Call& call) {
   return call.flag(0) == call.flag(1);
 }
 
-/// Turns a comparison of sizes into guards.
-void require_true(const Call& call, const Expr& condition, const std::string& fault) {
-  if (const auto known = constant_of(condition)) return expect(*known != 0, "{}", fault);
+/// Turns the comparisons of sizes in `condition` into guards, and returns what is left of it.
+Expr guard_sizes(const Call& call, const Expr& condition, const std::string& fault) {
   const auto& x = condition->operands;
   if (condition->op == Op::bit_and) {
-    for (const Expr& part : x) require_true(call, part, fault);
-    return;
+    const Expr first = guard_sizes(call, x[0], fault);
+    return first & guard_sizes(call, x[1], fault);
   }
   const bool negated = condition->op == Op::bit_not && x[0]->op == Op::eq;
   const auto& sides = negated ? x[0]->operands : x;
   const auto a = sides.size() == 2 ? size_in(sides[0]) : std::nullopt;
   const auto b = a ? size_in(sides[1]) : std::nullopt;
-  expect(b.has_value(), "only assertions about sizes are supported, not '{}'", fault);
-  if (negated) return call.require_le(1, max(*a - *b, *b - *a), "{}", fault);
-  call.require_le(condition->op == Op::lt ? *a + 1 : *a, *b, "{}", fault);
-  if (condition->op == Op::eq) call.require_le(*b, *a, "{}", fault);
+  if (!b) return condition;
+  if (negated || condition->op == Op::ne) {
+    call.require_le(1, max(*a - *b, *b - *a), "{}", fault);
+  } else {
+    call.require_le(condition->op == Op::lt ? *a + 1 : *a, *b, "{}", fault);
+    if (condition->op == Op::eq) call.require_le(*b, *a, "{}", fault);
+  }
+  return number_expr(true);
+}
+
+Value assert_scalar(Call& call) {
+  const std::string& fault = call.text(1);
+  const Expr rest = guard_sizes(call, call.number(0, DType::boolean), fault);
+  const auto known = constant_of(rest);
+  expect(known != 0.0, "{}", fault);
+  return known ? Value() : scalar_buffer(call.check(rest, rest, fault));
 }
 
 Value assert_metadata(Call& call) {
@@ -69,11 +80,6 @@ void add_query(Registry& ops, std::string_view name, std::string_view result, Va
                   [answer](Call& call) { return answer(call.operand(0)); });
 }
 
-Value dtype_code(const TensorValue& x) {
-  if (!x.quantization) return code_of(x.dtype());
-  return quantized_code_of(x.dtype());
-}
-
 void add_type_queries(Registry& ops) {
   add_query(ops, "aten::size", "int[]", [](const TensorValue& x) -> Value { return x.sizes(); });
   ops.add("aten::size(Tensor self, int dim) -> int", Kind::scalar,
@@ -91,7 +97,8 @@ void add_type_queries(Registry& ops) {
     return x.sizes()[0];
   });
   add_query(ops, "aten::element_size", "int", [](const TensorValue& x) -> Value { return size_of(x.dtype()); });
-  add_query(ops, "prim::dtype", "int", dtype_code);
+  add_query(ops, "prim::dtype", "int",
+            [](const TensorValue& x) -> Value { return code_of(x.dtype(), x.quantization.has_value()); });
   add_query(ops, "prim::device", "Device", [](const TensorValue&) -> Value { return "cpu"; });
   add_query(ops, "prim::layout", "Layout", [](const TensorValue&) -> Value { return 0; });
   add_query(ops, "prim::is_cpu", "bool", [](const TensorValue&) -> Value { return true; });
@@ -143,10 +150,7 @@ void add_queries(Registry& ops) {
       "aten::_assert_tensor_metadata(Tensor a, int[]? size=None, int[]? stride=None, ScalarType? dtype=None, *, "
       "Device? device=None, Layout? layout=None) -> ()",
       Kind::assertion, assert_metadata);
-  ops.add("aten::_assert_scalar(Scalar self, str assert_msg) -> ()", Kind::assertion, [](Call& call) {
-    require_true(call, call.number(0, DType::boolean), call.text(1));
-    return Value();
-  });
+  ops.add("aten::_assert_scalar(Scalar self, str assert_msg) -> ()", Kind::assertion, assert_scalar);
   ops.add("aten::sym_constrain_range(Scalar size, *, int? min=None, int? max=None) -> ()", Kind::assertion,
           constrain_range);
   ops.alias("aten::sym_constrain_range_for_size", "aten::sym_constrain_range");

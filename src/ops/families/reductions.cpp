@@ -151,7 +151,9 @@ Value vector_norm(Call& call) {
 Value logsumexp(Call& call) {
   const DType dtype = float_dtype(call.tensor(0).dtype());
   const Over over = dims_of(call, 2);
-  return over.shaped(Exponentials(converted(call.tensor(0), math_dtype(dtype)), over.axes, true).log_sum(), dtype);
+  const Exponentials parts(converted(call.tensor(0), math_dtype(dtype)), over.axes,
+                           Exponentials::Unshifted::any_infinite_maximum);
+  return over.shaped(parts.log_sum(), dtype);
 }
 
 Value scan(const Call& call, Reducer (*reducer)(DType)) {

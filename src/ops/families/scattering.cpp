@@ -11,10 +11,10 @@ namespace tenfuse::ops {
 namespace {
 
 /// Argument 0 after `update`, which sees a 0-d one as 1-d.
-Buffer written(const Call& call, Update update) {
+Buffer written(const Call& call, Update update, MemoryFormat format = MemoryFormat::contiguous) {
   const Buffer x = call.tensor(0);
   const Buffer base = at_least_1d(x);
-  return reshape(updated(call.label(), base, std::move(update), strides_like(base)), x.sizes());
+  return reshape(updated(call.label(), base, std::move(update), strides_like(base, format)), x.sizes());
 }
 
 /// `x[..., mask] = number`, which needs no count of the true elements.
@@ -46,7 +46,7 @@ Value index_put(Call& call) {
   const Sizes r = inner_axes_for(picked.sizes());
   Update update{.inner_axes = r, .target = picked.source(r), .value = element(values, r)};
   if (call.flag(3)) update.combine = Reducer::sum(x.dtype()).combine;
-  return written(call, std::move(update));
+  return written(call, std::move(update), MemoryFormat::preserve);
 }
 
 /// The writes of whole slices, for arguments `(self, dim, index)`. The value is still to be set.
@@ -84,7 +84,7 @@ Value index_add(Call& call) {
 Value index_fill(Call& call) {
   Update update = slice_writes(call, Indices::Negative::from_the_end);
   update.value = call.number(3, call.tensor(0).dtype());
-  return written(call, std::move(update));
+  return written(call, std::move(update), MemoryFormat::preserve);
 }
 
 /// The writes of single elements, for arguments `(self, dim, index, src)`, where `src` may be a number.
@@ -119,11 +119,10 @@ Reducer reducer_named(const std::string& name, DType dtype) {
 
 Value scatter_reduce(const Call& call, const std::string& name, bool include_self) {
   Buffer base = at_least_1d(call.tensor(0));
-  const Sizes strides = strides_like(base);
   const Reducer reducer = reducer_named(name, base.dtype());
   const Update writes = element_writes(call);
   const auto apply = [&](const Buffer& onto, const Expr& value, const decltype(reducer.combine)& combine) {
-    return updated(call.label(), onto, {writes.inner_axes, writes.target, value, combine}, strides);
+    return updated(call.label(), onto, {writes.inner_axes, writes.target, value, combine}, {});
   };
   if (!include_self) base = apply(base, reducer.identity, nullptr);
   Buffer result = apply(base, writes.value, reducer.combine);

@@ -1,9 +1,9 @@
 // The view ops.
 
 #include <algorithm>
-#include <numeric>
 
 #include "ops/families/families.h"
+#include "ops/reduce.h"
 #include "ops/views.h"
 
 namespace tenfuse::ops {
@@ -83,12 +83,6 @@ Value squeeze(const Call& call, const std::vector<int>& axes) {
     }
   }
   return x;
-}
-
-std::vector<int> all_axes(int rank) {
-  std::vector<int> axes(rank);
-  std::iota(axes.begin(), axes.end(), 0);
-  return axes;
 }
 
 Buffer expand_to(const Call& call, Sizes sizes) {
@@ -213,13 +207,10 @@ Value as_strided(Call& call) {
   if (is_empty(sizes)) return filled(sizes, constant(x.dtype(), 0), strides);
   const Sizes i = axes_for(sizes);
   Size position;
-  Size last;
-  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
-    position = position + i[axis] * strides[axis];
-    last = last + (sizes[axis] - 1) * strides[axis];
-  }
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) position = position + i[axis] * strides[axis];
   const Size count = product(x.sizes());
-  call.require_le(last + 1, count, "the sizes {} with strides {} reach past the tensor", sizes, strides);
+  call.require_le(tenfuse::span_of(sizes, strides), count, "the sizes {} with strides {} reach past the tensor", sizes,
+                  strides);
   const Buffer memory = reshape(permute(x, memory_order(x.sizes(), x.strides())), {count});
   return pointwise("as_strided", i, memory.at({position}), strides);
 }
@@ -233,7 +224,7 @@ Value scatter_view(const Call& call, const Sizes& sizes, const Target& target) {
   const Sizes r = inner_axes_for(sizes);
   return updated(call.label(), base,
                  {.inner_axes = r, .target = target(r), .value = element(source, r), .distinct_targets = true},
-                 base.strides());
+                 kept_strides(base));
 }
 
 void add_windows(Registry& ops) {
@@ -303,7 +294,7 @@ void add_reshapes(Registry& ops) {
   });
   ops.add("aten::unflatten(Tensor self, int dim, int[] sizes) -> Tensor", Kind::view, unflatten);
   ops.add("aten::squeeze(Tensor self) -> Tensor", Kind::view,
-          [](Call& call) { return squeeze(call, all_axes(call.tensor(0).rank())); });
+          [](Call& call) { return squeeze(call, axes_from(0, call.tensor(0).rank())); });
   ops.add("aten::squeeze(Tensor self, int[1] dim) -> Tensor", Kind::view,
           [](Call& call) { return squeeze(call, wrap_axes(call.integers(1), call.tensor(0).rank())); });
   ops.add("aten::unsqueeze(Tensor self, int dim) -> Tensor", Kind::view,
@@ -326,7 +317,7 @@ void add_shapes(Registry& ops) {
   ops.add("aten::t(Tensor self) -> Tensor", Kind::view, transpose_matrix);
   ops.add("aten::mT(Tensor self) -> Tensor", Kind::view, transpose_matrices);
   ops.add("aten::numpy_T(Tensor self) -> Tensor", Kind::view, [](Call& call) -> Value {
-    std::vector<int> order = all_axes(call.tensor(0).rank());
+    std::vector<int> order = axes_from(0, call.tensor(0).rank());
     std::ranges::reverse(order);
     return permute(call.tensor(0), order);
   });
