@@ -2,7 +2,6 @@
 
 import inspect
 import operator
-import warnings
 from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any
@@ -14,6 +13,7 @@ from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind
 from torch.fx import GraphModule, Node
 from torch.multiprocessing.reductions import StorageWeakRef
 
+from tenfuse._assumptions import add_assumptions
 from tenfuse._compiled import Compiled, Signature
 from tenfuse._core import Error, has_op
 from tenfuse._decompositions import export_decompositions
@@ -37,9 +37,6 @@ def compile_model(
         raise Error(
             f'the model uses ops that tenfuse lacks:{lines}\ntorch.compile(backend="tenfuse") leaves them to PyTorch.'
         )
-    # A call checks each size's range, but no condition such as `n % 2 == 0`, on which Python may have branched.
-    for guard in (each for each in program._guards_code if " % " in each):
-        warnings.warn(f"the export assumed {guard}, which calls do not check; use named Dims, as 2 * n", stacklevel=3)
     importer = _ProgramImporter(program)
     return Compiled(importer.graph, tier=tier, exact=exact)._adopt(importer.signature)
 
@@ -122,6 +119,7 @@ class _ProgramImporter(Importer):
         self._program = program
         self._by_target: dict[str | None, Node] = {}
         inputs, state = self._add_inputs()
+        add_assumptions(self, program)
         self.add_nodes(program.graph.nodes)
         results, outputs = self._add_outputs()
         self.graph = self.finish(outputs)

@@ -32,9 +32,9 @@ class Sizes:
         if isinstance(size, int):
             return Size(size)
         expression = size.node.expr
-        return self._convert(expression.xreplace(self.values) if self.values else expression, size.node.shape_env)
+        return self.of_expression(expression.xreplace(self.values) if self.values else expression, size.node.shape_env)
 
-    def _convert(self, expression: Any, shapes: Any) -> Size:
+    def of_expression(self, expression: Any, shapes: Any) -> Size:
         if isinstance(expression, int | sympy.Integer):
             return Size(int(expression))
         if isinstance(expression, sympy.Symbol):
@@ -48,10 +48,12 @@ class Sizes:
             return Size.symbol(expression.name, begin, int(bounds.upper) + 1 if is_bounded else None)
         name = type(expression).__name__
         if name in ("Pow", "PowByNatural") and expression.args[1] in range(1, 9):
-            return functools.reduce(Size.__mul__, [self._convert(expression.args[0], shapes)] * int(expression.args[1]))
+            return functools.reduce(
+                Size.__mul__, [self.of_expression(expression.args[0], shapes)] * int(expression.args[1])
+            )
         if name not in _FOLDS:
             raise Error(f"tenfuse has no sizes such as {expression}")
-        return functools.reduce(_FOLDS[name], [self._convert(each, shapes) for each in expression.args])
+        return functools.reduce(_FOLDS[name], [self.of_expression(each, shapes) for each in expression.args])
 
 
 def dense_strides(sizes: list[Size], example: torch.Tensor) -> list[Size]:

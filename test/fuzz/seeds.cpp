@@ -22,6 +22,7 @@ int main(int argc, char** argv) {
        node("aten.cat.default", {{"tensors", tagged("as_tensors", array({named("x"), named("b")}))}}, "y")}};
   archive.x = meta(R"json({"as_expr":{"expr_str":"Add(Symbol('s1'), Integer(1))","hint":{"as_int":3}}})json");
   archive.ranges = R"({"s1":{"min_val":2,"max_val":50}})";
+  archive.guards = {"not (max(L['x'].size()[0] // 2, -1) ** 2 >= 1.5 or math.floor(L['x'].size()[0] / 3) != 1)"};
   const auto entries = archive.entries();
   const std::string zip = zip_of(entries);
   io::write_files(

@@ -20,6 +20,9 @@ inline std::string tagged(const std::string& tag, const std::string& value) {
 inline std::string named(const std::string& name) { return tagged("name", '"' + name + '"'); }
 inline std::string tensor(const std::string& name) { return tagged("as_tensor", named(name)); }
 inline std::string integer(int value) { return tagged("as_int", std::to_string(value)); }
+inline std::string tuple(const Texts& children) {
+  return fmt::format(R"({{"type":"builtins.tuple","children_spec":{}}})", array(children));
+}
 
 /// A float vector.
 inline std::string meta(const std::string& size, int stride = 1, int offset = 0) {
@@ -44,6 +47,8 @@ struct Pt2Archive {
   std::string b = meta(integer(2));
   std::vector<float> stored = {10, 20, 30, 40, 50};
   std::string ranges = "{}";
+  /// Python conditions on `L['x']`.
+  Texts guards;
   Texts more_outputs;
   int major = 8;
   bool pickled = false;
@@ -55,13 +60,13 @@ struct Pt2Archive {
     outputs.push_back(tagged("user_output", tagged("arg", tensor("y"))));
     const std::string module = fmt::format(
         R"({{"graph":{{"nodes":{},"tensor_values":{{"x":{}}}}},"signature":{{"input_specs":{},"output_specs":{}}},)"
-        R"("module_call_graph":[]}})",
-        array(nodes), x, inputs, array(outputs));
+        R"("module_call_graph":[{{"signature":{{"in_spec":{:?},"out_spec":"","forward_arg_names":["x"]}}}}]}})",
+        array(nodes), x, inputs, array(outputs), "[1," + tuple({tuple({"{}"}), tuple({})}) + "]");
     const std::string payload = fmt::format(R"({{"path_name":"w","use_pickle":{},"tensor_meta":{}}})", pickled, b);
     return {{"net/archive_format", "pt2"},
-            {"net/models/model.json",
-             fmt::format(R"({{"graph_module":{},"range_constraints":{},"schema_version":{{"major":{},"minor":99}}}})",
-                         module, ranges, major)},
+            {"net/models/model.json", fmt::format(R"({{"graph_module":{},"range_constraints":{},"guards_code":[{:?}],)"
+                                                  R"("schema_version":{{"major":{},"minor":99}}}})",
+                                                  module, ranges, fmt::join(guards, ","), major)},
             {"net/data/weights/model_weights_config.json", tagged("config", tagged("layer.b", payload))},
             {"net/data/weights/w", {reinterpret_cast<const char*>(stored.data()), stored.size() * sizeof(float)}}};
   }

@@ -65,6 +65,16 @@ TEST_F(Pt2, ADynamicSizeStartsAtZero) {
   EXPECT_EQ(ir_of(load().graph).inputs().at(0)->tensor()->sizes.at(0), 2 * Size::symbol("s1", 0, 51) + 1);
 }
 
+TEST_F(Pt2, AssertsWhatTheExportAssumedOrWarns) {
+  archive.guards = {"L['x'].size()[0] % 3 == 2", "L['x'].stride()[0] == 1", "1 < L['x'].size()[0] < 5"};
+  scratch.write("net.pt2", zip_of(archive.entries()));
+  Texts warnings;
+  const auto warn = [&](const Place& /*place*/, const std::string& message) { warnings.push_back(message); };
+  EXPECT_THAT(load_model(path, warn).graph.str(),
+              AllOf(HasSubstr("aten::remainder"), HasSubstr("aten::_assert_scalar")));
+  EXPECT_THAT(warnings, ElementsAre(HasSubstr("< 5, which calls do not check")));
+}
+
 TEST_F(Pt2, ListsEveryMissingOpAtOnce) {
   archive.nodes.push_back(node("my.first.default", {{"self", tensor("y")}}, "p", 8));
   archive.nodes.push_back(node("my.second.default", {{"self", tensor("p")}}, "q", 9));

@@ -1,6 +1,9 @@
 """tenfuse.compile, and tenfuse.load on the archives that PyTorch writes."""
 
+import contextlib
 import copy
+import itertools
+import math
 import pickle
 from collections import namedtuple
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +32,10 @@ def door(request, tmp_path):
         return tenfuse.load(tmp_path / "model.pt2")
 
     return tenfuse.compile if request.param == "compile" else through_file
+
+
+# Making a program functional removes its writes, adds assumptions of its own, and fails on one about `**kwargs`.
+as_exported = pytest.mark.parametrize("door", ["compile", "load"], indirect=True)
 
 
 def module_of(function):
@@ -75,21 +82,105 @@ def test_changing_buffers_carry_over_and_pickle(door):
 
 
 def test_dynamic_sizes_include_zero_and_one(door):
-    model = module_of(lambda self, x, y: (torch.cat([x, x]).sum(1) * x.shape[0], (y[1:, None] + x) / y.shape[0] ** 0.5))
+    model = module_of(lambda self, x, y: (torch.cat([x, x]).sum(1) * x.shape[0], (y[:, None] + x) / y.shape[0] ** 0.5))
     n = Dim("n", max=50)
-    fast = door(model, (torch.randn(5, 3), torch.randn(6)), ({0: n}, {0: n + 1}))
+    fast = door(model, (torch.randn(5, 3), torch.randn(5)), ({0: n}, {0: n}))
     for rows in 0, 1, 7, 50:
-        x, y = torch.randn(rows, 3), torch.randn(rows + 1)
+        x, y = torch.randn(rows, 3), torch.randn(rows)
         assert_close(fast(x, y), model(x, y))
-    for rows, length in (4, 4), (51, 52):
+    for rows, length in (4, 5), (51, 51):
         with pytest.raises(tenfuse.Error):
             fast(torch.randn(rows, 3), torch.randn(length))
 
 
-def test_an_unchecked_assumption_is_a_warning(door):
-    model = module_of(lambda self, x: x + 1 if x.shape[0] % 3 == 1 else x - 1)
-    with pytest.warns(UserWarning, match=r"the export assumed .* % 3"):
-        door(model, (torch.ones(7),), ({0: Dim.AUTO},))
+def test_a_derived_dim_takes_the_sizes_that_the_exported_module_takes(door):
+    model, n = module_of(lambda self, x, y: y[1:, None] + x), Dim("n", max=50)
+    example, shapes = (torch.randn(5, 3), torch.randn(6)), ({0: n}, {0: n + 1})
+    fast, exported = door(model, example, shapes), torch.export.export(model, example, dynamic_shapes=shapes).module()
+    for rows in 2, 7, 50:
+        x, y = torch.randn(rows, 3), torch.randn(rows + 1)
+        assert_close(fast(x, y), exported(x, y))
+    for rows, length in (1, 2), (4, 4), (51, 52):
+        for function, error in (fast, tenfuse.Error), (exported, (AssertionError, RuntimeError)):
+            with pytest.raises(error):
+                function(torch.randn(rows, 3), torch.randn(length))
+
+
+@as_exported
+@pytest.mark.filterwarnings("error:.*the export assumed")
+@pytest.mark.parametrize(
+    "condition",
+    [
+        lambda n, m: n % 3 == 1,
+        lambda n, m: n > m,
+        lambda n, m: n != 5,
+        lambda n, m: (n > 9) | (m < 6),
+        lambda n, m: n * m < (n - 1) ** 2,
+        lambda n, m: n / m > 1.3,
+        lambda n, m: math.ceil(n / 2) == m,
+        lambda n, m: max(n // 2, -m) + int(n * 0.75) >= 2 * m,
+    ],
+)
+def test_sizes_for_which_python_would_branch_otherwise_are_refused(door, condition):
+    model = module_of(lambda self, x: x + 1 if condition(*x.shape) else x - 1)
+    fast = door(model, (torch.ones(7, 4),), ({0: Dim.AUTO, 1: Dim.AUTO},))
+    refused = 0
+    for shape in itertools.product(range(2, 12), range(2, 8)):
+        x = torch.ones(shape)
+        try:
+            assert_close(fast(x), model(x))
+        except tenfuse.Error:
+            assert not condition(*shape) or "max" in condition.__code__.co_names, shape
+            refused += 1
+    assert refused > 0
+
+
+Sides = namedtuple("Sides", ["Left", "right"])
+torch.utils._pytree._register_namedtuple(Sides, serialized_type_name="test.Sides")
+
+
+@as_exported
+@pytest.mark.filterwarnings("error:.*the export assumed")
+@pytest.mark.parametrize("changed", range(6))
+def test_an_assumption_names_any_argument(door, changed):
+    def forward(self, X, x, pair, table, *rest, **others):
+        parts = X, x, pair.right, table["a b"], rest[0], others["key"]
+        return X + 1 if parts[changed].shape[0] % 2 == 0 else X - 1
+
+    def arguments(odd):
+        a, b, c, d, e, f = (torch.ones(5 if k == odd else 4) for k in range(6))
+        return (a, b, Sides(torch.ones(2), c), {"a b": d}, e), {"key": f}
+
+    auto = {0: Dim.AUTO}
+    shapes = {"X": auto, "x": auto, "pair": Sides(None, auto), "table": {"a b": auto}, "rest": (auto,)}
+    args, kwargs = arguments(None)
+    fast = door(module_of(forward), args, shapes | {"others": {"key": auto}}, example_kwargs=kwargs)
+    for odd in range(6):
+        args, kwargs = arguments(odd)
+        with pytest.raises(tenfuse.Error, match="assumed") if odd == changed else contextlib.nullcontext():
+            assert fast(*args, **kwargs)[0] == 2
+
+
+def test_a_view_of_an_in_place_result_sees_the_write(door):
+    def forward(self, x, rows):
+        y = x.tanh()
+        first, others = y.split([1, x.shape[0] - 1])
+        return y.index_fill_(0, rows, 2).view(-1), first * 1, others * 1
+
+    model, rows = module_of(forward), torch.tensor([0, 2])
+    fast = door(model, (torch.randn(5, 3), rows), ({0: Dim("n", min=3)}, None))
+    x = torch.randn(4, 3)
+    assert_close(fast(x, rows), model(x, rows))
+
+
+@as_exported
+@pytest.mark.parametrize(
+    "view", [lambda x: torch.einsum("ij->ji", x), lambda x: torch.broadcast_tensors(x, x[0])[0]], ids=["einsum", "list"]
+)
+def test_a_write_that_may_show_through_an_untracked_view_is_refused(door, view):
+    model = module_of(lambda self, x: (view(x), x.add_(1)))
+    with pytest.raises(tenfuse.Error, match="may share; clone it first"):
+        door(model, (torch.ones(2, 3),))
 
 
 def test_cond(door):

@@ -5,6 +5,7 @@
 #include "core/fail.h"
 #include "io/pt2/codes.h"
 #include "ops/table.h"
+#include "passes/inference.h"
 
 namespace tenfuse::io::pt2 {
 namespace {
@@ -13,18 +14,6 @@ bool is_symbolic(std::string_view tag) { return tag == "as_sym_int" || tag == "a
 
 bool is_list_of_tagged(std::string_view tag) {
   return tag == "as_optional_tensors" || (tag.ends_with('s') && is_symbolic(tag.substr(0, tag.size() - 1)));
-}
-
-ir::Constant constant_of(const ops::Value& fallback) {
-  if (const auto* flag = fallback.as<bool>()) return {*flag};
-  if (const auto* size = fallback.as<Size>()) return {*size};
-  if (const auto* number = fallback.as<double>()) return {*number};
-  if (const auto* text = fallback.as<std::string>()) return {*text};
-  const auto* items = fallback.as<ops::Values>();
-  if (items == nullptr) return {};
-  ir::Constant::List list;
-  for (const ops::Value& item : *items) list.push_back(constant_of(item));
-  return {std::move(list)};
 }
 
 void bind_names(const std::vector<Json>& arguments, const ir::Values& values, NodeReader::Scope& scope) {
@@ -92,8 +81,9 @@ std::optional<ir::Values> NodeReader::read_operands(const Json& node, const std:
   ir::Values operands;
   for (const ops::OrderedArgument& argument : *order) {
     const int* position = std::get_if<int>(&argument);
-    operands.push_back(position != nullptr ? read_argument(inputs.at(*position)["arg"], scope)
-                                           : graph_.append_constant(constant_of(std::get<ops::Value>(argument))));
+    operands.push_back(position != nullptr
+                           ? read_argument(inputs.at(*position)["arg"], scope)
+                           : graph_.append_constant(*passes::to_constant(std::get<ops::Value>(argument))));
   }
   return operands;
 }

@@ -1,6 +1,7 @@
 #include "io/pt2/read.h"
 
 #include "core/fail.h"
+#include "io/pt2/assumptions.h"
 #include "io/pt2/dimensions.h"
 #include "io/pt2/nodes.h"
 
@@ -17,25 +18,15 @@ class ProgramReader {
         weights_(archive_, graph_),
         nodes_(graph_, weights_, table, file.path) {}
 
-  /// A size's range is checked at each call, but not a condition such as `n % 2 == 0`, on which Python may have
-  /// branched.
-  void warn_of_guards(const std::string& path, const WarningHandler& warn) const {
-    const auto guards = archive_.program().find("guards_code");
-    for (const Json& guard : guards ? guards->elements() : std::vector<Json>()) {
-      if (guard.string().find(" % ") == std::string::npos) continue;
-      warn({path}, fmt::format("the export assumed {}, which calls do not check; state sizes with named Dims, as 2 * n",
-                               guard.string()));
-    }
-  }
-
-  Model read() && {
+  Model read(const std::string& path, const WarningHandler& warn) && {
     for (const Json& spec : module_["signature"]["input_specs"].elements()) read_input(spec.alternative());
+    read_structure();
+    add_assumptions(archive_.program(), model_, path, warn);
     nodes_.read_nodes(module_["graph"], scope_);
     nodes_.report_missing();
     read_outputs();
     model_.state = weights_.lift_written();
     model_.example_sizes = dimensions_.examples();
-    read_structure();
     ir::verify(graph_);
     return std::move(model_);
   }
@@ -133,9 +124,7 @@ class ProgramReader {
 
 Model read(const File& file, const OpTable& table, const WarningHandler& warn) {
   try {
-    ProgramReader reader(file, table);
-    if (warn) reader.warn_of_guards(file.path, warn);
-    return std::move(reader).read();
+    return ProgramReader(file, table).read(file.path, warn);
   } catch (const Error& error) {
     if (error.place().known()) throw;
     throw Error({file.path}, error.message());
