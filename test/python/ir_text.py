@@ -133,6 +133,11 @@ def layout(x: torch.Tensor) -> list[int]:
     return sorted(axes, key=lambda axis: -x.stride(axis))
 
 
+def largest_in(tensors: Sequence[torch.Tensor]) -> float:
+    sizes = [float(x.double().abs().nan_to_num(0.0, 0.0).max()) for x in tensors if x.numel()]
+    return max(sizes, default=0.0)
+
+
 def is_close(got: torch.Tensor, wanted: torch.Tensor, scale: float) -> torch.Tensor:
     if not got.is_floating_point():
         return got == wanted

@@ -4,7 +4,7 @@
 
 #include "support/check_graph.h"
 #include "support/operands.h"
-#include "tenfuse/compile.h"
+#include "tenfuse/check.h"
 
 namespace tenfuse::test {
 namespace {
@@ -26,14 +26,16 @@ TEST(RandomGraphs, EveryWayToRunOneGivesTheSameBits) {
   EXPECT_GE(agreed, seeds.count * 8 / 10);
 }
 
-TEST(RandomGraphs, CoverNearlyAllTheOpTable) {
+TEST(RandomGraphs, CoverTheOpTable) {
   std::set<std::string> missing(tensor_ops().begin(), tensor_ops().end());
-  for (std::uint64_t seed = 1; seed < 5000; ++seed) {
+  for (std::uint64_t seed = 1; seed < 50000 && !missing.empty(); ++seed) {
     for (const RandomGraph::Node& node : random_graph(seed).nodes) missing.erase(node.kind);
   }
+  // These give numbers, and the generator follows only tensors.
+  for (const char* name : {"aten::q_scale", "aten::q_zero_point"}) missing.erase(name);
   std::string names;
   for (const std::string& name : missing) names += name + " ";
-  EXPECT_LE(missing.size(), tensor_ops().size() / 12) << names << "need a recipe in test/support/recipes.cpp";
+  EXPECT_EQ(names, "") << "need a recipe in test/support/recipes.cpp";
 }
 
 TEST(RandomGraphs, ShrinkingKeepsOnlyWhatFails) {
@@ -43,6 +45,50 @@ TEST(RandomGraphs, ShrinkingKeepsOnlyWhatFails) {
   std::uint64_t seed = 1;
   while (random_graph(seed).nodes.size() < 8 || !has_cat(random_graph(seed))) ++seed;
   EXPECT_EQ(shrink(random_graph(seed), has_cat).nodes.size(), 1U);
+}
+
+/// A layer with weights and a batch norm, or a product and a sum.
+Graph graph_to_round_differently(Operands& make, bool folds_norm) {
+  GraphBuilder b;
+  const DType dtype = make.random.one_of({DType::float32, DType::float64});
+  const auto weight = [&](const Shape& sizes, Contents contents = {}) {
+    const Tensor values = Tensor::empty(dtype, sizes);
+    fill(values, contents, make.random);
+    return GraphBuilder::Value(values);
+  };
+  const std::int64_t in = make.extent(40) + 1;
+  const std::int64_t out = make.extent(40) + 1;
+  Shape input = {make.extent(9) + 1, in};
+  Shape kernel = {out, in};
+  const std::int64_t axes = folds_norm ? make.random.between(0, 3) : 0;
+  input.resize(axes + 2, 4);
+  kernel.resize(axes + 2, make.random.between(1, 3));
+  const auto x = b.input("x", Tensor::empty(dtype, input).type());
+  if (!folds_norm) {
+    const auto addend = weight(make.random.one_of<Shape>({{}, {out}, {input[0], 1}, {input[0], out}}));
+    return b.finish({b.op("aten::add", {b.op("aten::mm", {x, weight({in, out})}), addend})});
+  }
+  const auto maybe = [&] { return make.random.percent(70) ? weight({out}) : std::nullopt; };
+  const auto y =
+      b.op(axes == 0 ? "aten::linear" : "aten::conv" + std::to_string(axes) + "d", {x, weight(kernel), maybe()});
+  const auto variance = weight({out}, {Contents::Kind::positive});
+  return b.finish({b.op("aten::batch_norm", {y, maybe(), maybe(), weight({out}), variance, false, 0.1, 1e-5, false})});
+}
+
+TEST(RandomGraphs, ThePassesThatRoundDifferentlyStayClose) {
+  const Seeds seeds(60);
+  for (std::uint64_t seed = seeds.first; seed < seeds.first + seeds.count; ++seed) {
+    Operands make(seed);
+    const bool folds_norm = seed % 2 == 0;
+    const Graph original = graph_to_round_differently(make, folds_norm);
+    Graph changed = original;
+    ASSERT_TRUE(run_passes(changed, folds_norm ? "fold-batch-norm" : "fuse-addmm")) << original.str();
+    const TensorType type = *original.input_types()[0];
+    const Tensor x = guarded_tensor(type.dtype, make.graph.shape_of(type.sizes));
+    fill(x, {}, make.random);
+    const Tensor got = compile(changed, {.backend = Backend::asmjit})({x})[0];
+    EXPECT_EQ(compare(got, run_reference(original, {x})[0]).mismatch, "") << "TENFUSE_FUZZ_SEED=" << seed;
+  }
 }
 
 /// A chain of ops that each work on the rows of `x` one by one.

@@ -91,7 +91,12 @@ Results run_object_file(const RandomGraph& source, const CompiledGraph& compiled
   for (const TensorType& type : compiled.outputs()) {
     buffers.push_back(outputs.emplace_back(guarded_tensor(type.dtype, source.shape_of(type.sizes))).data());
   }
-  const Shape sizes = source.shape_of(compiled.symbols());
+  Substitution ints;
+  for (std::size_t k = 0; k < inputs.size(); ++k) {
+    if (const auto& symbol = compiled.inputs()[k].value) ints.emplace_back(*symbol, *inputs[k].data_as<std::int64_t>());
+  }
+  Shape sizes;
+  for (const Size& symbol : compiled.symbols()) sizes.push_back(source.shape_of({substitute(symbol, ints)})[0]);
   const Tensor workspace = guarded_tensor(DType::uint8, {ceil_div(bytes(sizes.data()), 64).constant() * 64});
   if (const int code = call(buffers.data(), sizes.data(), workspace.data(), nullptr)) fail("it returned {}", code);
   return results_of(outputs, inputs);

@@ -16,6 +16,39 @@ using ops::TensorValue;
 using ops::Value;
 using ops::Values;
 
+/// What models are made of, and so what fusion meets most.
+constexpr const char* kCommonOps[] = {
+    "add",
+    "add",
+    "add",
+    "mul",
+    "mul",
+    "sub",
+    "relu",
+    "where",
+    "to",
+    "copy",
+    "cat",
+    "cat",
+    "cat",
+    "slice",
+    "slice",
+    "transpose",
+    "permute",
+    "reshape",
+    "sum",
+    "mean",
+    "amax",
+    "softmax",
+    "layer_norm",
+    "matmul",
+    "linear",
+    "conv2d",
+    "max_pool2d",
+    "index_select",
+    "constant_pad_nd",
+};
+
 struct OpNames {
   std::vector<std::string> all;
   std::vector<std::string> elementwise;
@@ -54,10 +87,11 @@ class Generator {
       }
     }
     const std::vector<int> read = graph.operands();
+    const int also_returned = random().one_of({5, 5, 10, 60});
     for (const RandomGraph::Node& node : graph.nodes) {
       for (const int result : node.results) {
         const bool is_spare = result != node.results.front() && random().percent(40);
-        if ((std::ranges::count(read, result) == 0 && !is_spare) || random().percent(8))
+        if ((std::ranges::count(read, result) == 0 && !is_spare) || random().percent(also_returned))
           graph.outputs.push_back(result);
       }
     }
@@ -69,38 +103,11 @@ class Generator {
 
   std::string choose_op() {
     const std::int64_t roll = random().between(0, 99);
+    if (writes_often_ && random().percent(45)) return random().one_of(op_names().views);
     if (roll < 18) return random().one_of(op_names().elementwise);
     if (roll < 28) return random().one_of(op_names().views);
     if (roll < 58) return random().one_of(op_names().all);
-    return std::string("aten::") + random().one_of({"add",
-                                                    "add",
-                                                    "add",
-                                                    "mul",
-                                                    "mul",
-                                                    "sub",
-                                                    "relu",
-                                                    "where",
-                                                    "to",
-                                                    "copy",
-                                                    "cat",
-                                                    "cat",
-                                                    "cat",
-                                                    "slice",
-                                                    "slice",
-                                                    "transpose",
-                                                    "permute",
-                                                    "reshape",
-                                                    "sum",
-                                                    "mean",
-                                                    "amax",
-                                                    "softmax",
-                                                    "layer_norm",
-                                                    "matmul",
-                                                    "linear",
-                                                    "conv2d",
-                                                    "max_pool2d",
-                                                    "index_select",
-                                                    "constant_pad_nd"});
+    return std::string("aten::") + kCommonOps[random().between(0, std::ssize(kCommonOps) - 1)];
   }
 
   Value number(bool is_float) {
@@ -108,12 +115,17 @@ class Generator {
     return random().one_of({1, 1, 2, 2, 3, 4, 0, -1, 5});
   }
 
+  /// A `Scalar`, which may be known only at the call.
+  Value scalar(bool is_float) {
+    return random().percent(12) ? Value(make_.number(is_float ? DType::float64 : DType::int64)) : number(is_float);
+  }
+
   Value integers(const Parameter& parameter, const TensorValue& x) {
     const std::string& name = parameter.name;
     const bool is_axis =
         name.find("dim") != std::string::npos || name.starts_with("axis") || name == "source" || name == "destination";
     const auto one = [&] { return is_axis ? Value(make_.axis(x)) : number(false); };
-    if (name == "dtype") return ops::code_of(make_.dtype());
+    if (name.ends_with("dtype")) return ops::code_of(make_.dtype());
     if (name == "memory_format") return random().one_of({0, 1, 2});
     if (!parameter.is_list) return one();
     if (name == "size") return random().percent(70) ? x.sizes() : make_.shape(2);
@@ -142,26 +154,28 @@ class Generator {
         if (parameter.is_list) return Values{x, make_.companion(x)};
         if (name == "mask" || name == "condition") return make_.companion(x, DType::boolean);
         if (is_first) return x;
-        return random().percent(20) ? number(random().percent(60)) : make_.companion(x);
+        return random().percent(20) ? scalar(random().percent(60)) : make_.companion(x);
       case Parameter::Type::integer: return integers(parameter, x);
       case Parameter::Type::boolean: return !name.starts_with("train") && random().percent(50);
       case Parameter::Type::string: return text(parameter);
       case Parameter::Type::floating: return number(true);
-      default: return number(is_float(x.dtype()) && random().percent(70));
+      default: return scalar(is_float(x.dtype()) && random().percent(70));
     }
   }
 
-  Values arguments_for(const std::string& op) {
+  RandomGraph::Node node_for(const std::string& op) {
     const ops::Overloads overloads = ops::TableAccess::overloads({}, op);
     NamedArguments related = related_arguments(op, make_);
     const auto* self = related.contains("self") ? related["self"].as<TensorValue>() : nullptr;
     const TensorValue x = self != nullptr ? *self : make_.existing();
+    const ops::Schema& schema = random().one_of(overloads)->schema();
     Values arguments;
-    for (const Parameter& parameter : random().one_of(overloads)->schema().parameters) {
-      const auto found = related.find(arguments.empty() ? "self" : parameter.name);
+    for (const Parameter& parameter : schema.parameters) {
+      auto found = related.find(parameter.name);
+      if (found == related.end() && arguments.empty()) found = related.find("self");
       arguments.push_back(found != related.end() ? found->second : argument(parameter, x, arguments.empty()));
     }
-    return arguments;
+    return {op, &schema, arguments};
   }
 
   /// Writing to one is an error, which the reference does not report.
@@ -176,8 +190,9 @@ class Generator {
     RandomGraph& graph = make_.graph;
     const std::size_t before = graph.variables.size();
     try {
-      RandomGraph::Node node{op, arguments_for(op)};
-      if (random().percent(12) && !has_expanded_input() && ops::pure_twin({}, op + "_") && !ops::traits_of({}, op).view)
+      RandomGraph::Node node = node_for(op);
+      if (random().percent(writes_often_ ? 70 : 12) && !has_expanded_input() && ops::pure_twin({}, op + "_") &&
+          !ops::traits_of({}, op).view)
         node.kind += "_";
       Values results = ops::evaluate({}, node.kind, node.arguments).results;
       if (const auto* list = results.size() == 1 ? results.front().as<Values>() : nullptr) {
@@ -203,6 +218,8 @@ class Generator {
   }
 
   Operands make_;
+  /// Such a graph is mostly views, and writes through them.
+  bool writes_often_ = make_.random.percent(25);
 };
 
 }  // namespace

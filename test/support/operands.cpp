@@ -59,7 +59,10 @@ std::int64_t Operands::axis(const TensorValue& x) {
 
 bool Operands::is_small(const Sizes& sizes) const {
   double elements = 1;
-  for (const Size& size : sizes) elements *= static_cast<double>(std::max<std::int64_t>(value_of(size), 1));
+  for (const Size& size : sizes) {
+    if (value_of(size) < 0) return false;
+    elements *= static_cast<double>(std::max<std::int64_t>(value_of(size), 1));
+  }
   return elements <= 4.0 * static_cast<double>(most_elements_);
 }
 
@@ -82,6 +85,11 @@ TensorValue Operands::fresh(DType dtype, const Sizes& sizes, std::optional<Conte
   return graph.operand(static_cast<int>(graph.variables.size()) - 1);
 }
 
+Expr Operands::number(DType dtype) {
+  graph.variables.push_back({TensorType::contiguous(dtype, {}), RandomGraph::Source::number});
+  return graph.operand(static_cast<int>(graph.variables.size()) - 1).buffer();
+}
+
 TensorValue Operands::quantized(const Sizes& sizes) {
   fresh(DType::uint8, sizes, Contents{Contents::Kind::indices, 256});
   graph.variables.back().type.quantization = {random.one_of({0.1, 0.03}), random.between(0, 128)};
@@ -101,7 +109,8 @@ TensorValue Operands::offsets(const Size& count, const Size& limit) {
 TensorValue Operands::existing() {
   if (graph.nodes.empty()) return graph.operand(0);
   if (random.percent(70)) return graph.operand(random.one_of(graph.nodes.back().results));
-  return graph.operand(static_cast<int>(random.between(0, std::ssize(graph.variables) - 1)));
+  const auto any = static_cast<int>(random.between(0, std::ssize(graph.variables) - 1));
+  return graph.operand(graph.variables[any].source == RandomGraph::Source::number ? 0 : any);
 }
 
 TensorValue Operands::floats(int rank) {
@@ -113,7 +122,8 @@ TensorValue Operands::floats(int rank) {
 
 TensorValue Operands::with_sizes(DType dtype, const Sizes& sizes) {
   for (int k = static_cast<int>(graph.variables.size()) - 1; k >= 0; --k) {
-    const TensorType& type = graph.variables[k].type;
+    const auto& [type, source, contents] = graph.variables[k];
+    if (source == RandomGraph::Source::number) continue;
     if (type.dtype == dtype && type.sizes == sizes && random.percent(45)) return graph.operand(k);
   }
   return fresh(dtype, sizes);

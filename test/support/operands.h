@@ -22,11 +22,13 @@ class Operands {
   /// From `-rank` to below `rank`.
   std::int64_t axis(const ops::TensorValue& x);
   std::int64_t value_of(const Size& size) const { return graph.shape_of({size}).front(); }
-  /// Whether a result of these sizes keeps the graph quick to interpret.
+  /// Whether a result of these sizes can exist, and keeps the graph quick to interpret.
   bool is_small(const Sizes& sizes) const;
 
   /// A new input or weight, in any layout.
   ops::TensorValue fresh(DType dtype, const Sizes& sizes, std::optional<Contents> contents = std::nullopt);
+  /// A new input that is a Python number of this dtype.
+  Expr number(DType dtype);
   ops::TensorValue quantized(const Sizes& sizes);
   ops::TensorValue indices(const Sizes& sizes, const Size& limit);
   ops::TensorValue offsets(const Size& count, const Size& limit);
@@ -46,8 +48,8 @@ class Operands {
 
 using NamedArguments = std::map<std::string, ops::Value>;
 
-/// Those arguments of an op that must agree with each other, by their names in its schemas. "self" also serves for the
-/// first parameter, whatever its name.
+/// Those arguments of an op that must agree with each other, by their names in its schemas. "self" also serves for a
+/// first parameter that has no argument of its own name.
 NamedArguments related_arguments(std::string_view op, Operands& operands);
 
 }  // namespace tenfuse::test

@@ -4,42 +4,43 @@
 #include <map>
 #include <set>
 
+#include "loops/expr_node.h"
+
 namespace tenfuse::test {
 namespace {
-
-Tensor tensor_for(const RandomGraph& graph, int number) {
-  const RandomGraph::Variable& variable = graph.variables[number];
-  Random random(mix(graph.seed, number));
-  const Tensor tensor = guarded_tensor(variable.type.dtype, graph.shape_of(variable.type.sizes),
-                                       graph.shape_of(variable.type.strides), random.percent(80));
-  fill(tensor, variable.contents, random);
-  return variable.type.quantization ? tensor.quantized(*variable.type.quantization) : tensor;
-}
 
 class Writer {
  public:
   explicit Writer(const RandomGraph& source) : source_(source) {}
 
-  Graph write() {
+  Graph write(bool with_every_result) {
     for (const int input : source_.inputs()) {
-      values_.emplace(input, builder_.input("x" + std::to_string(input), source_.variables[input].type));
+      const auto& [type, source, contents] = source_.variables[input];
+      const std::string name = "x" + std::to_string(input);
+      values_.emplace(input, source == RandomGraph::Source::number ? builder_.scalar_input(name, type.dtype)
+                                                                   : builder_.input(name, type));
     }
+    std::vector<GraphBuilder::Value> copies;
     for (const RandomGraph::Node& node : source_.nodes) {
       const auto count = static_cast<int>(node.results.size());
       const std::vector<GraphBuilder::Value> arguments = values_of(node.arguments);
       const auto results = node.gives_list ? builder_.unpack(builder_.op(node.kind, arguments), count)
                                            : builder_.op(node.kind, arguments, count);
-      for (int k = 0; k < count; ++k) values_.emplace(node.results[k], results[k]);
+      for (int k = 0; k < count; ++k) {
+        values_.emplace(node.results[k], results[k]);
+        if (with_every_result) copies.push_back(builder_.op("aten::clone", {results[k]}));
+      }
     }
     std::vector<GraphBuilder::Value> outputs;
     for (const int output : source_.outputs) outputs.push_back(variable(output));
+    outputs.insert(outputs.end(), copies.begin(), copies.end());
     return builder_.finish(outputs);
   }
 
  private:
   GraphBuilder::Value variable(int number) {
     if (!values_.contains(number)) {
-      values_.emplace(number, builder_.weight("w" + std::to_string(number), tensor_for(source_, number)));
+      values_.emplace(number, builder_.weight("w" + std::to_string(number), source_.tensor_for(number)));
     }
     return values_.at(number);
   }
@@ -69,6 +70,7 @@ class Writer {
 
 std::vector<int> variables_in(const ops::Value& argument) {
   if (const auto* tensor = argument.as<ops::TensorValue>()) return {std::stoi(tensor->buffer.name())};
+  if (const auto* number = argument.as<Expr>()) return {std::stoi((*number)->buffer.name())};
   std::vector<int> variables;
   if (const auto* list = argument.as<ops::Values>()) {
     for (const ops::Value& item : *list) std::ranges::copy(variables_in(item), std::back_inserter(variables));
@@ -97,15 +99,25 @@ std::vector<int> RandomGraph::inputs() const {
   std::set<int> used(read.begin(), read.end());
   used.insert(outputs.begin(), outputs.end());
   if (!sizes.empty()) used.insert(0);
-  std::erase_if(used, [&](int variable) { return variables[variable].source != Source::input; });
+  std::erase_if(used, [&](int variable) { return variables[variable].source > Source::number; });
   return {used.begin(), used.end()};
 }
 
-Graph RandomGraph::graph() const { return Writer(*this).write(); }
+Graph RandomGraph::graph() const { return Writer(*this).write(false); }
+
+Graph RandomGraph::graph_with_every_result() const { return Writer(*this).write(true); }
+
+Tensor RandomGraph::tensor_for(int variable) const {
+  const auto& [type, source, contents] = variables[variable];
+  Random random(mix(seed, variable));
+  const Tensor tensor = guarded_tensor(type.dtype, shape_of(type.sizes), shape_of(type.strides), random.percent(80));
+  fill(tensor, contents, random);
+  return type.quantization ? tensor.quantized(*type.quantization) : tensor;
+}
 
 std::vector<Tensor> RandomGraph::input_tensors() const {
   std::vector<Tensor> tensors;
-  for (const int input : inputs()) tensors.push_back(tensor_for(*this, input));
+  for (const int input : inputs()) tensors.push_back(tensor_for(input));
   return tensors;
 }
 

@@ -2,14 +2,15 @@
 
 // Seeded, valid graphs over the whole op table, in a form that is easy to cut down.
 
-#include "ops/value.h"
+#include "ops/schema.h"
 #include "support/random.h"
 #include "tenfuse/graph.h"
 
 namespace tenfuse::test {
 
 struct RandomGraph {
-  enum class Source : std::uint8_t { input, weight, node };
+  /// A number is an input that is a Python float, int or bool.
+  enum class Source : std::uint8_t { input, number, weight, node };
 
   struct Variable {
     TensorType type;
@@ -19,7 +20,8 @@ struct RandomGraph {
 
   struct Node {
     std::string kind;
-    /// A tensor is a placeholder whose name is its variable's number.
+    const ops::Schema* schema = nullptr;
+    /// A tensor is a placeholder whose name is its variable's position, and a number is a load of one.
     ops::Values arguments;
     std::vector<int> results;
     /// The results are the elements of one list.
@@ -41,14 +43,19 @@ struct RandomGraph {
   std::vector<int> inputs() const;
 
   Graph graph() const;
+  /// After its own outputs, this one returns a copy of each node's results, as they were before any later write.
+  Graph graph_with_every_result() const;
   /// Fresh tensors beside guard pages, with the same values every time.
+  Tensor tensor_for(int variable) const;
   std::vector<Tensor> input_tensors() const;
 };
 
 /// The variables in an argument, which may be a list.
 std::vector<int> variables_in(const ops::Value& argument);
 
-inline bool is_attention(std::string_view op) { return op.find("attention") != std::string_view::npos; }
+inline bool is_attention(std::string_view op) {
+  return op.find("attention") != std::string_view::npos || op.find("transformer") != std::string_view::npos;
+}
 
 /// The ops of the table that work on tensors.
 const std::vector<std::string>& tensor_ops();

@@ -4,6 +4,8 @@
 #include <numeric>
 
 #include "core/layout.h"
+#include "ops/evaluate.h"
+#include "ops/strides.h"
 #include "support/operands.h"
 
 namespace tenfuse::test {
@@ -59,6 +61,12 @@ NamedArguments joining(std::string_view op, Operands& make) {
   return {{"self", tensors}, {"dim", dim}};
 }
 
+/// None where `sizes` are no view of `x`, which the op then refuses.
+Value viewing_strides(const TensorValue& x, const Sizes& sizes) {
+  const std::optional<Sizes> strides = ops::view_strides(x.buffer, sizes);
+  return strides ? Value(*strides) : Value();
+}
+
 NamedArguments reshaping(std::string_view op, Operands& make) {
   const TensorValue x = make.existing();
   const std::int64_t dim = make.axis(x);
@@ -84,7 +92,7 @@ NamedArguments reshaping(std::string_view op, Operands& make) {
           {"size", sizes},
           {"sizes", sizes},
           {"shape", sizes},
-          {"stride", contiguous_strides(sizes)},
+          {"stride", op == "_reshape_alias" ? viewing_strides(x, sizes) : Value(contiguous_strides(sizes))},
           {"other", make.fresh(x.dtype(), sizes)}};
 }
 
@@ -163,7 +171,7 @@ NamedArguments embedding(std::string_view op, Operands& make) {
   if (op == "one_hot") return {{"self", make.indices({count}, 7)}, {"num_classes", 7}};
   return {{"self", weight},
           {"indices", make.indices({count}, weight.sizes()[0])},
-          {"offsets", make.offsets(make.random.between(1, 6), count)},
+          {"offsets", make.offsets(make.random.between(2, 6), count)},
           {"mode", make.random.between(0, 2)},
           {"per_sample_weights", make.random.percent(30) ? maybe(make, weight, {count}) : Value()}};
 }
@@ -199,6 +207,13 @@ NamedArguments normalizing(std::string_view op, Operands& make) {
           {"HxW", product({sizes.begin() + 2, sizes.end()})}};
 }
 
+/// Eager's fused kernel takes its operands to be contiguous.
+NamedArguments normalizing_weights(std::string_view /*op*/, Operands& make) {
+  const TensorValue v = make.fresh(make.floats(1).dtype(), integers(make, 2, 1, 20), Contents{});
+  const std::int64_t dim = make.random.between(0, 1);
+  return {{"self", v}, {"g", make.fresh(v.dtype(), with({1, 1}, dim, v.sizes()[dim]), Contents{})}, {"dim", dim}};
+}
+
 NamedArguments multiplying(std::string_view op, Operands& make) {
   const bool takes_vector = op.ends_with("mv") || op.ends_with("dot");
   int rank = has(op, "bmm") ? 3 : op.ends_with("dot") ? 1 : 2;
@@ -216,7 +231,7 @@ NamedArguments multiplying(std::string_view op, Operands& make) {
   NamedArguments named = {{"bias", maybe(make, x, {width})}, {"dims_self", Sizes{0}}, {"dims_other", Sizes{0}}};
   for (const char* name : {"self", "mat1", "mat", "batch1"}) named[name] = x;
   for (const char* name : {"other", "weight", "mat2", "vec", "batch2", "tensor"}) named[name] = y;
-  if (has(op, "add")) named["self"] = make.fresh(x.dtype(), takes_vector ? Sizes{1} : Sizes{width});
+  if (has(op, "add")) named["self"] = make.fresh(x.dtype(), takes_vector ? Sizes{x.sizes()[0]} : Sizes{width});
   return named;
 }
 
@@ -252,8 +267,8 @@ NamedArguments windowed(std::string_view op, Operands& make) {
 NamedArguments attending(std::string_view /*op*/, Operands& make) {
   // Tame operands, since the blocks of a fused attention round differently from the reference's rows.
   const DType dtype = make.floats(1).dtype();
-  const Sizes query = {make.extent(2), make.extent(3), make.extent(40), make.extent(33)};
-  const Sizes key = with(query, 2, make.extent(140));
+  const Sizes query = {make.extent(2), make.extent(2) + 1, make.extent(40) + 1, make.extent(33)};
+  const Sizes key = with(query, 2, make.extent(140) + 1);
   const auto tame = [&](DType of, const Sizes& sizes) { return make.fresh(of, sizes, Contents{}); };
   const bool is_masked = make.random.percent(40);
   const DType mask_dtype = make.random.one_of({dtype, DType::boolean});
@@ -302,7 +317,91 @@ NamedArguments quantizing(std::string_view op, Operands& make) {
           {"dim", make.axis(x)},
           {"scale", 0.05},
           {"zero_point", make.random.between(0, 9)},
-          {"dtype", ops::quantized_code_of(make.random.one_of({DType::uint8, DType::int8}))}};
+          {"dtype", ops::code_of(make.random.one_of({DType::uint8, DType::int8}), true)}};
+}
+
+NamedArguments quantizing_plain_integers(std::string_view op, Operands& make) {
+  const TensorValue real = make.floats(static_cast<int>(make.random.between(1, 3)));
+  const std::int64_t axis = make.random.between(0, real.rank() - 1);
+  const Sizes channels = {real.sizes()[axis]};
+  return {{"self", op.starts_with("de") ? make.with_sizes(DType::int8, real.sizes()) : real},
+          {"scale", 0.05},
+          {"zero_point", make.random.between(-3, 3)},
+          {"scales", make.fresh(DType::float32, channels, Contents{Contents::Kind::positive})},
+          {"zero_points", make.indices(channels, 9)},
+          {"axis", axis},
+          {"quant_min", -128},
+          {"quant_max", 127},
+          {"dtype", ops::code_of(DType::int8)},
+          {"out_dtype", Value()}};
+}
+
+NamedArguments classifying(std::string_view /*op*/, Operands& make) {
+  const TensorValue scores = make.floats(2);
+  const std::int64_t reduction = make.random.between(0, 2);
+  const Sizes samples = {scores.sizes()[0]};
+  return {{"self", scores},
+          {"grad_output", make.fresh(scores.dtype(), reduction == 0 ? samples : Sizes())},
+          {"target", make.indices(samples, scores.sizes()[1])},
+          {"weight", maybe(make, scores, {scores.sizes()[1]})},
+          {"reduction", reduction},
+          {"ignore_index", make.random.one_of({-100, 1})},
+          {"total_weight", make.fresh(scores.dtype(), {}, Contents{Contents::Kind::positive})},
+          {"label_smoothing", 0.0}};
+}
+
+/// Tame operands, as for any attention.
+NamedArguments transforming(std::string_view /*op*/, Operands& make) {
+  const Size heads = make.random.between(1, 3);
+  const Size width = heads * make.random.one_of({2, 4, 8});
+  const Size wide = make.random.between(1, 20);
+  const auto tame = [&](const Sizes& sizes) { return make.fresh(DType::float32, sizes, Contents{}); };
+  const TensorValue x = tame({make.random.between(1, 2), make.random.between(1, 9), width});
+  NamedArguments named = {{"self", x},
+                          {"key", x},
+                          {"value", x},
+                          {"embed_dim", width},
+                          {"num_head", heads},
+                          {"num_heads", heads},
+                          {"qkv_weight", tame({width * 3, width})},
+                          {"qkv_bias", tame({width * 3})},
+                          {"proj_weight", tame({width, width})},
+                          {"ffn_weight_1", tame({wide, width})},
+                          {"ffn_bias_1", tame({wide})},
+                          {"ffn_weight_2", tame({width, wide})},
+                          {"eps", 1e-5},
+                          {"mask", Value()},
+                          {"mask_type", Value()}};
+  for (const char* name : {"proj_bias", "norm_weight_1", "norm_bias_1", "norm_weight_2", "norm_bias_2", "ffn_bias_2"}) {
+    named[name] = tame({width});
+  }
+  return named;
+}
+
+/// The arguments of the forward op, and a gradient like its result.
+NamedArguments differentiating(std::string_view op, Operands& make) {
+  const bool convolves = has(op, "conv");
+  NamedArguments named = convolves ? windowed("conv", make) : slicing("slice", make);
+  const TensorValue x = *named["self"].as<TensorValue>();
+  const Values forward = convolves          ? Values{x,
+                                                     named["weight"],
+                                                     {},
+                                                     named["stride"],
+                                                     named["padding"],
+                                                     named["dilation"],
+                                                     false,
+                                                     named["output_padding"],
+                                                     named["groups"]}
+                         : has(op, "slice") ? Values{x, named["dim"], named["start"], named["end"], named["step"]}
+                                            : Values{x, named["dim"], named["index"]};
+  const std::string kind = "aten::" + std::string(op.substr(0, op.find('_')));
+  const Sizes sizes = ops::evaluate({}, kind, forward).results[0].as<TensorValue>()->sizes();
+  named.insert({{"grad_output", make.with_sizes(x.dtype(), sizes)},
+                {"input", x},
+                {"input_sizes", x.sizes()},
+                {"bias_sizes", convolves ? Value(Sizes{sizes[1]}) : Value()},
+                {"output_mask", Values{true, true, true}}});
+  return named;
 }
 
 struct Recipe {
@@ -316,6 +415,9 @@ struct Recipe {
 NamedArguments related_arguments(std::string_view op, Operands& operands) {
   static const std::vector<Recipe> kRecipes = {
       {{"signbit", "copysign"}, showing_bits},
+      {{"^convolution_backward", "^slice_backward", "^select_backward"}, differentiating},
+      {{"nll_loss", "^cross_entropy"}, classifying},
+      {{"multi_head", "transformer"}, transforming},
       {{"^cat$", "^concat", "stack$", "^broadcast_tensors"}, joining},
       {{"view", "reshape", "unflatten", "as_strided"}, reshaping},
       {{"permute"}, permuting},
@@ -327,6 +429,7 @@ NamedArguments related_arguments(std::string_view op, Operands& operands) {
       {{"^index_", "gather", "^take", "^scatter"}, indexing},
       {{"embedding", "one_hot"}, embedding},
       {{"batch_norm", "layer_norm", "rms_norm", "group_norm", "instance_norm"}, normalizing},
+      {{"weight_norm"}, normalizing_weights},
       {{"attention"}, attending},
       {{"conv", "pool", "upsample"}, windowed},
       {{"mm$", "mv$", "dot$", "matmul", "^linear$", "einsum"}, multiplying},
@@ -335,6 +438,7 @@ NamedArguments related_arguments(std::string_view op, Operands& operands) {
   };
   const std::string_view name = op.substr(op.find("::") + 2);
   if (op.starts_with("quantized::")) return quantizing(name, operands);
+  if (op.starts_with("quantized_decomposed::")) return quantizing_plain_integers(name, operands);
   const std::string marked = "^" + std::string(name) + "$";
   for (const Recipe& recipe : kRecipes) {
     if (std::ranges::any_of(recipe.parts, [&](std::string_view part) { return has(marked, part); })) {
