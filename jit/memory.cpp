@@ -43,30 +43,30 @@ void deallocate(void* memory, std::size_t bytes) {
 /// Stands before the data.
 struct alignas(kAlignment) Block {
   std::size_t bytes = 0;
-  Block* newer = nullptr;
-  Block* older = nullptr;
 };
 
-/// The free blocks in a ring, by the time of their release. It is guarded by `process_mutex`.
+/// The free blocks, oldest first. It is guarded by `process_mutex`.
 struct Pool {
-  Block ring{0, &ring, &ring};
+  struct Entry {
+    Block* block = nullptr;
+    /// So that a search touches no cold block.
+    std::size_t bytes = 0;
+  };
+
+  std::array<Entry, kMaxPooledBlocks + 1> entries;
   std::size_t bytes = 0;
   int blocks = 0;
 
   void add(Block* block) {
-    block->newer = &ring;
-    block->older = ring.older;
-    ring.older = ring.older->newer = block;
+    entries[blocks++] = {block, block->bytes};
     bytes += block->bytes;
-    ++blocks;
   }
 
-  Block* take(Block* block) {
-    block->newer->older = block->older;
-    block->older->newer = block->newer;
-    bytes -= block->bytes;
-    --blocks;
-    return block;
+  Block* take(int position) {
+    const Entry taken = entries[position];
+    std::shift_left(entries.begin() + position, entries.begin() + blocks--, 1);
+    bytes -= taken.bytes;
+    return taken.block;
   }
 };
 
@@ -77,7 +77,7 @@ std::size_t size_class(std::size_t bytes) { return round_up(bytes, std::max(std:
 
 void shrink_pool(std::unique_lock<std::mutex>& lock, std::size_t max_bytes) {
   while (pool.blocks > kMaxPooledBlocks || pool.bytes > max_bytes) {
-    Block* oldest = pool.take(pool.ring.newer);
+    Block* oldest = pool.take(0);
     lock.unlock();
     deallocate(oldest, oldest->bytes);
     lock.lock();
@@ -107,8 +107,8 @@ void* acquire_block(std::size_t bytes) {
   const std::size_t total = size_class(bytes) + sizeof(Block);
   {
     const std::scoped_lock lock(process_mutex());
-    for (Block* block = pool.ring.older; block != &pool.ring; block = block->older) {
-      if (block->bytes == total) return pool.take(block) + 1;
+    for (int position = pool.blocks - 1; position >= 0; --position) {
+      if (pool.entries[position].bytes == total) return pool.take(position) + 1;
     }
   }
   return new (allocate_or_fail(total)) Block{total} + 1;
