@@ -28,11 +28,13 @@ TEST(RandomGraphs, EveryWayToRunOneGivesTheSameBits) {
 
 TEST(RandomGraphs, CoverTheOpTable) {
   std::set<std::string> missing(tensor_ops().begin(), tensor_ops().end());
-  for (std::uint64_t seed = 1; seed < 50000 && !missing.empty(); ++seed) {
-    for (const RandomGraph::Node& node : random_graph(seed).nodes) missing.erase(node.kind);
-  }
   // These give numbers, and the generator follows only tensors.
   for (const char* name : {"aten::q_scale", "aten::q_zero_point"}) missing.erase(name);
+  for (const std::string& op : tensor_ops()) {
+    for (std::uint64_t seed = 1; seed < 500 && missing.contains(op); ++seed) {
+      for (const RandomGraph::Node& node : random_graph(seed, op).nodes) missing.erase(node.kind);
+    }
+  }
   std::string names;
   for (const std::string& name : missing) names += name + " ";
   EXPECT_EQ(names, "") << "need a recipe in test/support/recipes.cpp";

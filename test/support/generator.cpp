@@ -75,7 +75,7 @@ const OpNames& op_names() {
 
 class Generator {
  public:
-  explicit Generator(std::uint64_t seed) : make_(seed) {}
+  Generator(std::uint64_t seed, std::string favourite) : make_(seed), favourite_(std::move(favourite)) {}
 
   RandomGraph run() && {
     RandomGraph& graph = make_.graph;
@@ -102,6 +102,7 @@ class Generator {
   Random& random() { return make_.random; }
 
   std::string choose_op() {
+    if (!favourite_.empty() && random().percent(50)) return favourite_;
     const std::int64_t roll = random().between(0, 99);
     if (writes_often_ && random().percent(45)) return random().one_of(op_names().views);
     if (roll < 18) return random().one_of(op_names().elementwise);
@@ -218,6 +219,7 @@ class Generator {
   }
 
   Operands make_;
+  std::string favourite_;
   /// Such a graph is mostly views, and writes through them.
   bool writes_often_ = make_.random.percent(25);
 };
@@ -226,6 +228,6 @@ class Generator {
 
 const std::vector<std::string>& tensor_ops() { return op_names().all; }
 
-RandomGraph random_graph(std::uint64_t seed) { return Generator(seed).run(); }
+RandomGraph random_graph(std::uint64_t seed, const std::string& favourite) { return Generator(seed, favourite).run(); }
 
 }  // namespace tenfuse::test

@@ -60,6 +60,7 @@ inline bool is_attention(std::string_view op) {
 /// The ops of the table that work on tensors.
 const std::vector<std::string>& tensor_ops();
 
-RandomGraph random_graph(std::uint64_t seed);
+/// Half of the ops that are tried are `favourite`, if one is named.
+RandomGraph random_graph(std::uint64_t seed, const std::string& favourite = "");
 
 }  // namespace tenfuse::test

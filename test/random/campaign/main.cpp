@@ -32,9 +32,10 @@ struct Progress {
 
 class Campaign {
  public:
-  Campaign(std::filesystem::path directory, std::uint64_t llvm_every)
+  Campaign(std::filesystem::path directory, std::uint64_t llvm_every, std::string favourite)
       : directory_(std::move(directory)),
         llvm_every_(llvm_every),
+        favourite_(std::move(favourite)),
         progress_(*new (mmap(nullptr, sizeof(Progress), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0))
                       Progress) {}
 
@@ -45,7 +46,7 @@ class Campaign {
       const std::uint64_t end = std::min(first + count, progress_.seed + kBatch);
       const std::string failure = isolated([&] {
         for (; progress_.seed < end; ++progress_.seed) {
-          const Verdict verdict = check(random_graph(progress_.seed));
+          const Verdict verdict = check(random_graph(progress_.seed, favourite_));
           if (verdict.kind == Verdict::Kind::failed) return verdict.message;
           ++(verdict.kind == Verdict::Kind::agreed ? progress_.agreed : progress_.refused);
         }
@@ -93,7 +94,7 @@ class Campaign {
   void report(std::uint64_t seed, const std::string& failure) {
     const std::string reduced = isolated([&] {
       std::string message = failure;
-      const RandomGraph graph = shrink(random_graph(seed), [&](const RandomGraph& candidate) {
+      const RandomGraph graph = shrink(random_graph(seed, favourite_), [&](const RandomGraph& candidate) {
         const std::string found = isolated([&] {
           const Verdict verdict = check(candidate);
           return verdict.kind == Verdict::Kind::failed ? verdict.message : "";
@@ -122,6 +123,7 @@ class Campaign {
 
   std::filesystem::path directory_;
   std::uint64_t llvm_every_;
+  std::string favourite_;
   Progress& progress_;
 };
 
@@ -133,11 +135,14 @@ int main(int argc, char** argv) {
   std::uint64_t count = 1000;
   std::string directory = "failures";
   std::uint64_t llvm_every = 1;
+  std::string favourite;
   CLI::App app("Compares every way to run random graphs");
   app.add_option("--seed", seed, "The first graph's seed")->capture_default_str();
   app.add_option("--count", count, "How many graphs")->capture_default_str();
   app.add_option("--failures", directory, "Where failing graphs go")->capture_default_str();
   app.add_option("--llvm-every", llvm_every, "Gives LLVM one graph in so many")->check(CLI::PositiveNumber);
+  app.add_option("--op", favourite, "An op to favour, such as aten::gelu")
+      ->check(CLI::IsMember(tenfuse::test::tensor_ops()).description(""));
   CLI11_PARSE(app, argc, argv);
-  return tenfuse::test::Campaign(directory, llvm_every).run(seed, count) == 0 ? 0 : 1;
+  return tenfuse::test::Campaign(directory, llvm_every, favourite).run(seed, count) == 0 ? 0 : 1;
 }

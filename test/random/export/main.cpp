@@ -76,12 +76,15 @@ int main(int argc, char** argv) {
   std::uint64_t first = 1;
   std::uint64_t count = 1;
   std::filesystem::path directory;
+  std::string favourite;
   CLI::App app("Writes random graphs, each under its seed");
   app.add_option("--seed", first, "The first graph's seed")->capture_default_str();
   app.add_option("--count", count, "How many graphs")->capture_default_str();
   app.add_option("DIRECTORY", directory, "Where they go")->required()->check(CLI::ExistingDirectory);
+  app.add_option("--op", favourite, "An op to favour, such as aten::gelu")
+      ->check(CLI::IsMember(tenfuse::test::tensor_ops()).description(""));
   CLI11_PARSE(app, argc, argv);
   for (std::uint64_t seed = first; seed < first + count; ++seed) {
-    tenfuse::test::write(tenfuse::test::random_graph(seed), directory / std::to_string(seed));
+    tenfuse::test::write(tenfuse::test::random_graph(seed, favourite), directory / std::to_string(seed));
   }
 }
