@@ -3,6 +3,7 @@
 #include <unordered_map>
 
 #include "core/fail.h"
+#include "core/layout.h"
 #include "graph/annotation.h"
 #include "graph/limits.h"
 #include "passes/emitter.h"
@@ -26,11 +27,24 @@ bool has_inverse(const Node& view) {
          is_any(view, {"aten::permute", "aten::slice", "aten::select"});
 }
 
-bool overlaps_itself(const TensorType& type) {
+bool is_expanded(const TensorType& type) {
   for (std::size_t axis = 0; axis < type.sizes.size(); ++axis) {
-    if (type.strides[axis] == 0 && provably_lt(1, type.sizes[axis])) return !provably_equal(product(type.sizes), 0);
+    if (type.strides[axis] == 0 && !provably_le(type.sizes[axis], 1)) return true;
   }
   return false;
+}
+
+/// Whether each axis steps past all that the axes within it reach.
+bool has_nested_axes(const TensorType& type) {
+  Size reach = 1;
+  std::vector<int> inner_first = memory_order(type.sizes, type.strides);
+  std::ranges::reverse(inner_first);
+  for (const int axis : inner_first) {
+    if (provably_le(type.sizes[axis], 1)) continue;
+    if (!provably_le(reach, type.strides[axis])) return false;
+    reach = reach + type.strides[axis] * (type.sizes[axis] - 1);
+  }
+  return true;
 }
 
 /// A write to a weight would have to last until the next call. One to a literal tensor need not.
@@ -171,10 +185,7 @@ class WriteRemover {
       fail_at(node.place(), "{} writes to memory that an operand and a result of {} may share; clone it first",
               node.kind(), sharer->second->kind());
     }
-    if (overlaps_itself(*target->tensor()) && !is_any(node, {"aten::fill_", "aten::zero_"})) {
-      fail_at(node.place(), "{} writes to an expanded tensor, whose elements share memory; clone it first",
-              node.kind());
-    }
+    if (!is_any(node, {"aten::fill_", "aten::zero_"})) check_elements_are_distinct(node);
     Emitter emitter(inference_, &node);
     const Values inputs = read_all(node.inputs(), emitter);
     Value* written = emitter.apply(*ops::pure_twin(table_, node.kind()), inputs);
@@ -190,6 +201,22 @@ class WriteRemover {
     ++state.version;
     last_writes_[base] = node.place();
     node.destroy();
+  }
+
+  /// An element that the op leaves alone would otherwise undo the write to its twin.
+  void check_elements_are_distinct(const Node& writer) {
+    const TensorType& type = *writer.input(0)->tensor();
+    if (provably_equal(product(type.sizes), 0)) return;
+    if (is_expanded(type)) {
+      fail_at(writer.place(), "{} writes to an expanded tensor, whose elements share memory; clone it first",
+              writer.kind());
+    }
+    for (Value* link = writer.input(0); is_view(link); link = link->node()->input(0)) {
+      if (is_any(*link->node(), {"aten::unfold", "aten::as_strided"}) && !has_nested_axes(type)) {
+        fail_at(writer.place(), "{} writes to a view by {} whose elements may share memory; clone it first",
+                writer.kind(), link->node()->kind());
+      }
+    }
   }
 
   /// The base of `view`, with `written` in the view's place.

@@ -60,6 +60,17 @@ TEST(Functionalize, AWriteThroughAnyViewShowsInTheBase) {
               ElementsAre(0, -1, -2, -3, -4, -5));
 }
 
+TEST(Functionalize, WindowsAreWrittenUnlessTheyOverlap) {
+  EXPECT_THAT(after_negating("%v = aten::unfold(%y, 1, 2, 2)"), ElementsAre(0, -1, 2, -3, -4, 5));
+  EXPECT_THAT(after_negating("%u = aten::unfold(%y, 1, 2, 1) %v = aten::select(%u, 1, 1)"),
+              ElementsAre(0, -1, -2, 3, -4, -5));
+  const auto writing = [](const std::string& view) {
+    return refusal("", "graph(%x : Float(n, 4)): %v = " + view + " %w = aten::tril_(%v) return (%x)");
+  };
+  EXPECT_THAT(writing("aten::unfold(%x, 1, 2, 1)"), HasSubstr("aten::tril_ writes to a view by aten::unfold"));
+  EXPECT_THAT(writing("aten::as_strided(%x, [2, 2], [1, 1])"), HasSubstr("may share memory"));
+}
+
 TEST(Functionalize, AWriteToACopyDoesNot) {
   EXPECT_THAT(after_negating("%t = aten::t(%y) %v = aten::reshape(%t, [-1])"), ElementsAre(0, 1, 2, 3, 4, 5));
   EXPECT_THAT(after_negating("%v = aten::to(%y, 7)"), ElementsAre(0, 1, 2, 3, 4, 5));

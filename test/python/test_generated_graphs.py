@@ -81,8 +81,10 @@ def call_of(node, values):
     named = dict(zip([argument["name"] for argument in node["arguments"]], args, strict=False)) | kwargs
     if name == "to" and "memory_format" not in named:
         return torch.Tensor.to, args[:1], {"dtype": named.get("dtype"), "copy": named["copy"]}
-    if name == "to" and "other" in named:
+    if name == "to" and isinstance(named.get("other"), torch.Tensor):
         return op.other, args, kwargs
+    if name == "to" and "other" in named:
+        raise TypeError("IR text takes this number for a dtype")
     if name == "tensor":
         return torch.tensor, args, {"dtype": named["dtype"]}
     if name == "abs":
@@ -104,11 +106,11 @@ def is_open(kind, operands):
     is_finite = all(x.isfinite().all() for x in operands)
     if name in ("to", "to_copy", "type_as", "copy"):
         return any(x.is_floating_point() for x in operands) and not (is_finite and largest_in(operands) < 100)
-    if "empty" in name:
+    if "empty" in name or (re.search("_norm|attention", name) and operands[0].numel() == 0):
         return True
     if is_pointwise(kind) and "backward" not in kind:
         # A quotient may overflow.
-        return name in ("fmod", "remainder") and any(is_extreme(x) for x in operands)
+        return name in ("fmod", "remainder") and any(is_extreme(x.double()) for x in operands)
     # What overflows depends on the order of a sum.
     return largest_in(operands) > 1e9 or (not is_finite and bool(OPEN_ON_NAN.search(name)))
 

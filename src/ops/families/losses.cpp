@@ -32,6 +32,13 @@ Value smooth_l1(Call& call) {
   return reduce_loss(call, x.result(select(gap < beta, 0.5 * gap * gap / beta, gap - 0.5 * beta)), 2);
 }
 
+/// For a result that takes the dtype of one operand, whatever the others promote to.
+DType float_dtype_of(const Call& call, int position) {
+  expect(!call.operand(position).is_number, "expected a tensor, found a number");
+  expect_float(call.tensor(position));
+  return call.tensor(position).dtype();
+}
+
 Value cross_entropy_with_logits(Call& call) {
   const auto or_one = [&](int k) {
     return call.is_none(k) ? TensorValue{scalar_buffer(number_expr(1)), {}, true} : call.operand(k);
@@ -40,8 +47,7 @@ Value cross_entropy_with_logits(Call& call) {
   const Expr balance = call.is_none(3) ? constant(x.math(), 1) : (x[3] - 1) * x[1] + 1;
   const Expr loss = ((1 - x[1]) * x[0] - balance * log_sigmoid(x[0])) * x[2];
   // Eager works in place on `1 - target`.
-  expect_float(call.tensor(1));
-  return reduce_loss(call, x.result_as_is(cast(call.tensor(1).dtype(), loss)), 4);
+  return reduce_loss(call, x.result_as_is(cast(float_dtype_of(call, 1), loss)), 4);
 }
 
 /// The class of each sample, from the arguments `(self, target, weight, reduction, ignore_index)` that start at
@@ -129,10 +135,11 @@ void add_losses(Registry& ops) {
     return reduce_loss(call, x.result((x[0] - x[1]) * (x[0] - x[1])), 2);
   });
   ops.add("aten::mse_loss_backward(Tensor grad_output, Tensor self, Tensor target, int reduction) -> Tensor",
-          [](Call& call) {
+          [](Call& call) -> Value {
             const Elementwise x(call, {1, 2, 0}, Takes::floats);
             const Size count = reduction_at(call, 3) == Reduction::mean ? product(call.tensor(1).sizes()) : Size(1);
-            return x.contiguous_result(2 / cast(x.math(), count) * (x[0] - x[1]) * x[2]);
+            const Value gradient = x.contiguous_result(2 / cast(x.math(), count) * (x[0] - x[1]) * x[2]);
+            return converted(gradient.as<TensorValue>()->buffer, float_dtype_of(call, 1));
           });
   ops.add("aten::l1_loss(Tensor self, Tensor target, int reduction=1) -> Tensor", [](Call& call) {
     return reduce_loss(call, call.invoke("aten::abs", {call.invoke("aten::sub", {call[0], call[1]})}), 2);

@@ -107,7 +107,8 @@ Values rms_norm(const Call& call) {
   const double least_step = x.dtype() == DType::float64 ? 0x1p-52 : 0x1p-23;
   const Buffer scale =
       inverse_root(mean_square_of(x, axes), call.is_none(3) ? Expr(least_step) : call.number(3, x.dtype()));
-  return {scaled(call, x, scale, parameter(call, 2, "the weight", call.sizes(1), call.sizes(1)), {}), scale};
+  const Buffer result = scaled(call, x, scale, parameter(call, 2, "the weight", call.sizes(1), call.sizes(1)), {});
+  return {restrided(result, strides_in(suggested_format(call.tensor(0)), x.sizes())), scale};
 }
 
 Values group_norm(const Call& call, const Size& groups, int weight, int epsilon) {

@@ -18,6 +18,8 @@ struct Windows {
   Sizes before;
   Sizes after;
   Sizes source;
+  /// A dilated window can miss the image. For each spatial axis, its first position that is not before the image.
+  Sizes past_start;
 
   Windows(const Call& call, int count) : x(call.tensor(0)), first(x.rank() - count), before(x.rank()), after(x.rank()) {
     expect(first == 1 || first == 2, "expected {} or {} dimensions, found {}", count + 1, count + 2, x.sizes());
@@ -59,6 +61,8 @@ Windows sliding(const Call& call, int count, const Sizes& dilation, bool ceil_mo
   windows.inner_axes = inner_axes_for(kernel);
   for (int k = 0; k < count; ++k) {
     Size& index = windows.source[windows.first + k];
+    const Size start = index * stride[k] - padding[k];
+    if (dilation != Sizes(count, 1)) windows.past_start.push_back(max(start, start % dilation[k]));
     index = index * stride[k] + windows.inner_axes[k] * dilation[k];
   }
   return windows;
@@ -99,8 +103,11 @@ Values maxima_and_positions(const Windows& windows) {
   const Expr value = widen(windows.term(x, lowest(x.dtype())));
   const Expr key = select(is_nan(value), ~place, select(eq(value, best.at(windows.axes)), place, none));
   const Buffer keys = sequential("first", windows.axes, windows.inner_axes, key, Combine::minimum, windows.strides());
-  return {converted(best, x.dtype()),
-          map("indices", [](const Expr& found) { return select(found < 0, ~found, found); }, keys)};
+  const Expr found = keys.at(windows.axes);
+  Expr position = select(found < 0, ~found, found);
+  if (!windows.past_start.empty())
+    position = select(eq(found, none), ravel(windows.past_start, part(x.sizes(), windows.first, x.rank())), position);
+  return {converted(best, x.dtype()), pointwise("indices", windows.axes, position, windows.strides())};
 }
 
 /// `divisor` is in the spatial axes of the windows.

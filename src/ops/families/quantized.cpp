@@ -193,8 +193,11 @@ void add_quantized(Registry& ops) {
                                quantization_at(call, 1, dtype)};
           });
   for (const Kind kind : {Kind::quantized, Kind::elementwise}) {
-    ops.add("aten::dequantize(Tensor self) -> Tensor", kind,
-            [](Call& call) -> Value { return dequantized(call.operand(0)); });
+    ops.add("aten::dequantize(Tensor self) -> Tensor", kind, [](Call& call) -> Value {
+      const Buffer real = dequantized(call.operand(0));
+      if (!call.operand(0).quantization) return real;
+      return restrided(real, strides_in(suggested_format(call.tensor(0)), real.sizes()));
+    });
   }
   ops.add("aten::int_repr(Tensor self) -> Tensor", Kind::quantized, [](Call& call) -> Value { return call.tensor(0); });
   ops.add("aten::q_scale(Tensor self) -> float", Kind::quantized,
