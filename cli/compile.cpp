@@ -26,6 +26,7 @@ std::string name_for(const std::string& path) {
 
 void write_object(const ObjectOptions& options) {
   const Target target = Target::named(options.triple, options.cpu);
+  options.source.protect_from(options.output);
   Source source = load_source(options.source);
   const std::string name = options.name.empty() ? name_for(options.output) : options.name;
   compile_object(std::move(source.model.graph), name, target, source.options).save(options.output);

@@ -77,6 +77,7 @@ void check(const Source& source, const CompiledGraph& compiled, const std::vecto
 }
 
 void run(const RunOptions& options) {
+  options.source.protect_from(options.output);
   Source source = load_source(options.source);
   options.call.apply_to(source.options);
   const CompiledGraph compiled = compile(source.model.graph, source.options);

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <filesystem>
 
 #include "progress.h"
 
@@ -15,6 +16,12 @@ constexpr std::pair<const char*, Backend> kBackends[] = {
     {"llvm", Backend::llvm}, {"asmjit", Backend::asmjit}, {"interp", Backend::interp}, {"tiered", Backend::tiered}};
 
 }  // namespace
+
+void SourceOptions::protect_from(const std::string& output) const {
+  std::error_code missing;
+  if (std::filesystem::equivalent(graph, output, missing))
+    throw Error({output}, "the output would replace the graph; give it another name");
+}
 
 void SourceOptions::add_to(Command& command) {
   command.required("GRAPH", "FILE", graph, "A .pt2 archive, or TorchScript IR text");

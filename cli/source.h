@@ -14,6 +14,8 @@ struct SourceOptions {
   bool exact = false;
 
   void add_to(Command& command);
+  /// Throws `Error` if writing `output` would replace the graph.
+  void protect_from(const std::string& output) const;
 };
 
 struct Source {

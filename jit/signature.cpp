@@ -171,7 +171,11 @@ void Signature::refuse(std::size_t input, const std::string& problem) const {
 }
 
 void Signature::refuse_type(std::size_t input, const TensorView& found, const std::int64_t* values) const {
-  refuse(input, fmt::format("must be {}{}, found {}", inputs_[input].type.str(), describe(values), type_text(found)));
+  const TensorType& type = inputs_[input].type;
+  const bool is_fixed = std::ranges::all_of(type.sizes, &Size::is_constant);
+  const bool sizes_differ = found.dtype == type.dtype && found.rank == std::ssize(type.sizes);
+  refuse(input, fmt::format("must be {}{}, found {}{}", type.str(), describe(values), type_text(found),
+                            is_fixed && sizes_differ ? "; a size that varies needs a dynamic dimension" : ""));
 }
 
 std::string Signature::describe(const std::int64_t* values) const {

@@ -64,6 +64,8 @@ class Compiled(_core.Function):
     """
 
     def __init__(self, graph: Graph, *, tier: str = "tiered", exact: bool = False) -> None:
+        if not isinstance(graph, Graph):
+            raise TypeError(f"expected a Graph, not {type(graph).__name__}; tenfuse.compile takes a module")
         super().__init__(graph, tier, exact)
         self._graph, self._options = graph, {"tier": tier, "exact": exact}
         self._signature: Signature | None = None
@@ -115,6 +117,8 @@ def _tensor_type() -> type | None:
 
 def load(path: str | os.PathLike[str], *, tier: str = "tiered", exact: bool = False) -> Compiled:
     """Compiles an archive of `torch.export.save`, or a file of IR text. It needs no PyTorch."""
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(f"expected a file's path, not {type(path).__name__}; tenfuse.compile takes a module")
     model = _core.load_model(path)
     compiled = Compiled(model.graph, tier=tier, exact=exact)
     if not model.inputs.tree:

@@ -11,7 +11,9 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.export.graph_signature import ConstantArgument, InputKind, OutputKind, TensorArgument
 from torch.fx import GraphModule, Node
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
 from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._pytree import tree_map_only
 
 from tenfuse._assumptions import add_assumptions
 from tenfuse._compiled import Compiled, Signature
@@ -29,16 +31,32 @@ def compile_model(
     model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any, tier: str, exact: bool
 ) -> Compiled:
     with torch.no_grad():
-        program = torch.export.export(_as_module(model), args, kwargs, dynamic_shapes=shapes)
+        program = _capture(_as_module(model), args, kwargs, shapes)
         if any(_missing(program)):
             program = program.run_decompositions(export_decompositions())
     if missing := {kind_of(node): place_text(node) for node in reversed(list(_missing(program)))}:
-        lines = "".join(f"\n{place or '?'}: {kind}" for kind, place in sorted(missing.items()))
+        lines = "".join(f"\n{place}: {kind}" if place else f"\n{kind}" for kind, place in sorted(missing.items()))
         raise Error(
             f'the model uses ops that tenfuse lacks:{lines}\ntorch.compile(backend="tenfuse") leaves them to PyTorch.'
         )
     importer = _ProgramImporter(program)
     return Compiled(importer.graph, tier=tier, exact=exact)._adopt(importer.signature)
+
+
+def _is_numpy_array(value: Any) -> bool:
+    """NumPy is optional, and its float64 scalar is a Python float."""
+    return hasattr(value, "__array_interface__") and not isinstance(value, float)
+
+
+def _capture(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any) -> ExportedProgram:
+    args, kwargs = tree_map_only(_is_numpy_array, torch.tensor, (args, kwargs))
+    try:
+        return torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
+    except GuardOnDataDependentSymNode as error:
+        raise Error(
+            "the model branches on a tensor's values, which torch.export cannot capture; "
+            'use torch.where or torch.cond, or torch.compile(backend="tenfuse")'
+        ) from error
 
 
 def _as_module(model: Callable[..., Any]) -> torch.nn.Module:

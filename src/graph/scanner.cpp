@@ -106,6 +106,7 @@ void Scanner::expect(std::string_view token) {
 
 void Scanner::expected(std::string_view what) {
   if (at_end()) fail_at(place(), "expected {}, found the end of the text", what);
+  if (peek() == '\x1b') fail_at(place(), "expected {}, found a terminal's colour code; save the text plain", what);
   const auto is_printable = [](char c) { return c > ' ' && c < 0x7f; };
   if (!is_printable(peek())) {
     fail_at(place(), "expected {}, found the byte 0x{:02x}", what, static_cast<unsigned char>(peek()));

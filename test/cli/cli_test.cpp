@@ -124,6 +124,8 @@ TEST_F(Cli, BadInputsAreNamed) {
   EXPECT_THAT(refusal(), AllOf(StartsWith("g.ir:1:"), HasSubstr("float32[3]"), HasSubstr("int64[3]")));
   give({{"x", y}, {"y", y}});
   EXPECT_THAT(refusal(), AllOf(HasSubstr("float32[2, 3]"), HasSubstr("float32[3]")));
+  give({{"x", Tensor::of(DType::float32, {1, 3}, {1, 2, 3})}, {"y", y}});
+  EXPECT_THAT(refusal(), HasSubstr("needs a dynamic dimension"));
 }
 
 TEST_F(Cli, BadGraphsAreNamedWithTheirPlace) {
@@ -131,8 +133,18 @@ TEST_F(Cli, BadGraphsAreNamedWithTheirPlace) {
   EXPECT_THAT(refusal(), AllOf(StartsWith("g.ir:2:"), HasSubstr("aten::frobnicate")));
   scratch.write("g.ir", "graph(%x : Float(2, 3)):\n  %z : Tensor aten::neg(%x)\n");
   EXPECT_THAT(refusal(), AllOf(StartsWith("g.ir:2:"), HasSubstr("expected")));
+  scratch.write("g.ir", std::string("\x1b[32m") + kGraph);
+  EXPECT_THAT(refusal(), HasSubstr("colour code"));
   scratch.write("g.ir", scratch.read("in"));
   EXPECT_THAT(refusal(), StartsWith("g.ir: not a graph"));
+}
+
+TEST_F(Cli, AnOutputDoesNotReplaceTheGraph) {
+  for (const char* arguments : {"run g.ir -o ./g.ir", "compile g.ir -o g.ir"}) {
+    EXPECT_EQ(tenfuse(arguments), 1);
+    EXPECT_THAT(err, HasSubstr("would replace the graph"));
+    EXPECT_EQ(scratch.read("g.ir"), kGraph);
+  }
 }
 
 TEST_F(Cli, BadUsageIsStatusTwo) {

@@ -264,6 +264,19 @@ def test_wrong_arguments(argument, error, message):
         tenfuse.compile(lambda x: x + 1, torch.ones(3))(argument)
 
 
+def test_the_wrong_way_in_names_the_right_one():
+    for way_in in tenfuse.load, tenfuse.Compiled:
+        with pytest.raises(TypeError, match=r"tenfuse\.compile takes a module"):
+            way_in(nn.ReLU())
+    with pytest.raises(tenfuse.Error, match=r"branches on a tensor's values.*torch\.cond"):
+        tenfuse.compile(lambda x: x if x.sum() > 0 else -x, torch.ones(3))
+
+
+def test_an_example_may_be_a_numpy_array():
+    x = np.arange(6.0).reshape(2, 3)
+    assert tenfuse.compile(lambda x: x.sum(1), x)(x).tolist() == [3, 12]
+
+
 def test_outputs_outlive_their_graph_and_threads_share_one():
     fast = tenfuse.compile(lambda x: x * 2, torch.ones(100_000))
     with ThreadPoolExecutor(4) as pool:
