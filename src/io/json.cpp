@@ -2,17 +2,22 @@
 
 #include <limits>
 #include <nlohmann/json.hpp>
+#include <sstream>
 
 #include "core/fail.h"
 
 namespace tenfuse::io {
 namespace {
 
-/// The parser does not recurse, but those who walk its result do.
-void check_depth(std::string_view text, const std::string& name) {
+/// Those who walk the parser's result recurse, and a value of two bytes can take a hundred in memory.
+void check_depth_and_count(std::string_view text, const std::string& name) {
   int depth = 0;
+  std::size_t values = 0;
   for (std::size_t i = 0; i < text.size(); ++i) {
     const char c = text[i];
+    if ((c == ',' || c == '[' || c == '{') && ++values > kMaxJsonValues) {
+      fail("{} has more than {} values", name, kMaxJsonValues);
+    }
     if (c == '"') {
       for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
     } else if (c == '[' || c == '{') {
@@ -23,7 +28,23 @@ void check_depth(std::string_view text, const std::string& name) {
   }
 }
 
+/// The library's destructor allocates for a container that is not empty, which ends the process when memory is out.
+void empty_from_the_leaves(nlohmann::json& value) {
+  if (!value.is_structured()) return;
+  for (nlohmann::json& child : value) empty_from_the_leaves(child);
+  value.clear();
+}
+
+void destroy(nlohmann::json* root) {
+  empty_from_the_leaves(*root);
+  delete root;
+}
+
 }  // namespace
+
+void check_json_bytes(std::size_t bytes, const std::string& name) {
+  if (bytes > kMaxJsonBytes) fail("{} has {} bytes, and the limit is {}", name, bytes, kMaxJsonBytes);
+}
 
 void Json::expect(bool is_right, std::string_view expected) const {
   if (!is_right) fail("damaged: expected {} in '{}', found a JSON {}", expected, key_, value_->type_name());
@@ -92,14 +113,18 @@ double Json::number() const {
 
 std::string Json::dump() const { return value_->dump(); }
 
-JsonDocument::JsonDocument(std::string_view text, std::string name) : name_(std::move(name)) {
-  if (text.size() > kMaxJsonBytes) fail("{} has {} bytes, and the limit is {}", name_, text.size(), kMaxJsonBytes);
-  check_depth(text, name_);
+JsonDocument::JsonDocument(std::string_view text, std::string name)
+    : root_(new nlohmann::json, destroy), name_(std::move(name)) {
+  check_json_bytes(text.size(), name_);
+  check_depth_and_count(text, name_);
+  // Only a stream is parsed in place, so that a result left half built is ours to destroy.
+  std::istringstream stream{std::string(text)};
   try {
-    root_ = std::make_shared<nlohmann::json>(nlohmann::json::parse(text));
+    stream >> *root_;
   } catch (const nlohmann::json::exception& error) {
     fail("damaged: {} is not JSON: {:.200}", name_, error.what());
   }
+  if (!(stream >> std::ws).eof()) fail("damaged: {} has more text after its JSON", name_);
 }
 
 std::string json_string(const std::string& text) {

@@ -14,6 +14,11 @@ namespace tenfuse::io {
 
 inline constexpr std::size_t kMaxJsonBytes = std::size_t{128} << 20U;
 inline constexpr int kMaxJsonDepth = 256;
+/// An exported graph has about a hundred for each node.
+inline constexpr std::size_t kMaxJsonValues = 5'000'000;
+
+/// Fails if JSON of this size would be refused.
+void check_json_bytes(std::size_t bytes, const std::string& name);
 
 /// A value within a `JsonDocument`, which must outlive it.
 class Json {
@@ -55,7 +60,7 @@ class JsonDocument {
   Json root() const { return {*root_, name_}; }
 
  private:
-  std::shared_ptr<const nlohmann::json> root_;
+  std::shared_ptr<nlohmann::json> root_;
   std::string name_;
 };
 

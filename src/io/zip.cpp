@@ -38,6 +38,11 @@ ZipArchive::ZipArchive(File file) : file_(std::move(file)), archive_(nullptr, zi
   }
 }
 
+std::uint64_t ZipArchive::size_of(const std::string& name) const {
+  zip_stat_t status;
+  return zip_stat_index(archive_.get(), entries_.at(name), 0, &status) == 0 ? status.size : 0;
+}
+
 const File& ZipArchive::read(const std::string& name) {
   if (const auto known = extracted_.find(name); known != extracted_.end()) return known->second;
   const auto entry = entries_.find(name);

@@ -23,6 +23,9 @@ class ZipArchive {
   /// Each entry's index, by name.
   const std::map<std::string, std::uint64_t>& entries() const { return entries_; }
 
+  /// The bytes of an entry that exists, without inflating it.
+  std::uint64_t size_of(const std::string& name) const;
+
   /// An entry whose checksum is right. Unless it is compressed, it shares the archive's memory.
   const File& read(const std::string& name);
 

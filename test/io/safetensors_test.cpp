@@ -1,5 +1,11 @@
 #include "io/safetensors.h"
 
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <fstream>
+
+#include "io/json.h"
 #include "io/scratch.h"
 #include "tenfuse/io.h"
 
@@ -15,6 +21,12 @@ NamedTensors read(const std::string& header, const std::string& data) {
 
 std::string entry(const std::string& dtype, const std::string& shape, const std::string& offsets) {
   return R"({"x":{"dtype":")" + dtype + R"(","shape":[)" + shape + R"(],"data_offsets":[)" + offsets + "]}}";
+}
+
+std::string header_of_empty_objects(std::size_t count) {
+  std::string header = R"({"x":[)";
+  for (std::size_t i = 0; i < count; ++i) header += "{},";
+  return header + "0]}";
 }
 
 TEST(Safetensors, EveryDtypeAndShapeComesBack) {
@@ -65,9 +77,31 @@ TEST(Safetensors, DamageIsNamed) {
   EXPECT_THAT(reading(entry("BOOL", "8", "0,8")), FailsWith("neither 0 nor 1"));
   EXPECT_THAT(reading("{\"x\":"), FailsWith("the header is not JSON"));
   EXPECT_THAT(reading("{\"x\":" + std::string(100000, '[')), FailsWith("nested more than"));
+  EXPECT_THAT(reading(header_of_empty_objects(kMaxJsonValues / 2)), FailsWith("more than 5000000 values"));
+  EXPECT_THAT(reading(entry("F32", "2", "0,8") + " {}"), FailsWith("the header has more text after its JSON"));
   EXPECT_THAT([] { read_safetensors(file_of("f", "PK\3\4 pickles")); }, FailsWith("as torch.save writes"));
   EXPECT_THAT([] { read_safetensors(file_of("f", "")); }, FailsWith("not a safetensors file"));
 }
+
+// AddressSanitizer's `new` never throws.
+#ifndef __SANITIZE_ADDRESS__
+TEST(Safetensors, RunningOutOfMemoryInTheHeaderThrows) {
+  const std::string header = header_of_empty_objects(2'000'000);
+  const auto read_with_little_memory = [&] {
+    rlim_t pages = 0;
+    std::ifstream("/proc/self/statm") >> pages;
+    const rlim_t bytes = (pages * ::getpagesize()) + (rlim_t{80} << 20U);
+    const rlimit limit{bytes, bytes};
+    ::setrlimit(RLIMIT_AS, &limit);
+    try {
+      read(header, "");
+    } catch (const std::bad_alloc&) {
+      std::_Exit(3);
+    }
+  };
+  EXPECT_EXIT(read_with_little_memory(), testing::ExitedWithCode(3), "");
+}
+#endif
 
 }  // namespace
 }  // namespace tenfuse::io

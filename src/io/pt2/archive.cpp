@@ -77,6 +77,7 @@ std::string Archive::find_model() const {
 
 std::optional<JsonDocument> Archive::read_json(const std::string& name) {
   if (!zip_.entries().contains(top_folder_ + name)) return std::nullopt;
+  check_json_bytes(zip_.size_of(top_folder_ + name), name);
   return JsonDocument(zip_.read(top_folder_ + name).bytes, name);
 }
 
