@@ -14,6 +14,7 @@
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
 
+#include "codegen/spare_memory.h"
 #include "core/fail.h"
 
 namespace tenfuse::codegen {
@@ -92,9 +93,22 @@ void add_code_generator(llvm::legacy::PassManager& passes, llvm::TargetMachine& 
   passes.add(llvm::createFreeMachineFunctionPass());
 }
 
+/// An upper estimate. LLVM compiles one function at a time, and copies data through two buffers that double.
+std::size_t bytes_to_emit(const llvm::Module& module) {
+  constexpr std::size_t kBytesPerInstruction = 2048;
+  std::size_t bytes = 0;
+  for (const llvm::Function& function : module) {
+    bytes = std::max(bytes, kBytesPerInstruction * function.getInstructionCount());
+  }
+  for (const llvm::GlobalVariable& data : module.globals())
+    bytes += 4 * module.getDataLayout().getTypeAllocSize(data.getValueType());
+  return bytes;
+}
+
 }  // namespace
 
 Machine::Machine(Target target, std::string tune_for) : target_(std::move(target)), tune_for_(std::move(tune_for)) {
+  require_spare_memory();
   register_targets();
   const llvm::Triple triple = triple_of(target_);
   std::string problem;
@@ -138,6 +152,7 @@ llvm::Function* Machine::new_function(llvm::Module& module, llvm::FunctionType* 
 }
 
 std::string Machine::emit(llvm::Module& module, Output output) {
+  require_spare_memory(bytes_to_emit(module));
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream out(bytes);
   if (llvm::verifyModule(module, &out)) internal_error(std::string_view(bytes.str()));

@@ -1,11 +1,7 @@
 #include "io/safetensors.h"
 
-#include <sys/resource.h>
-#include <unistd.h>
-
-#include <fstream>
-
 #include "io/json.h"
+#include "io/memory_cap.h"
 #include "io/scratch.h"
 #include "tenfuse/io.h"
 
@@ -83,16 +79,11 @@ TEST(Safetensors, DamageIsNamed) {
   EXPECT_THAT([] { read_safetensors(file_of("f", "")); }, FailsWith("not a safetensors file"));
 }
 
-// AddressSanitizer's `new` never throws.
-#ifndef __SANITIZE_ADDRESS__
 TEST(Safetensors, RunningOutOfMemoryInTheHeaderThrows) {
+  if (!test::kCanCapMemory) GTEST_SKIP();
   const std::string header = header_of_empty_objects(2'000'000);
   const auto read_with_little_memory = [&] {
-    rlim_t pages = 0;
-    std::ifstream("/proc/self/statm") >> pages;
-    const rlim_t bytes = (pages * ::getpagesize()) + (rlim_t{80} << 20U);
-    const rlimit limit{bytes, bytes};
-    ::setrlimit(RLIMIT_AS, &limit);
+    test::cap_memory(80);
     try {
       read(header, "");
     } catch (const std::bad_alloc&) {
@@ -101,7 +92,6 @@ TEST(Safetensors, RunningOutOfMemoryInTheHeaderThrows) {
   };
   EXPECT_EXIT(read_with_little_memory(), testing::ExitedWithCode(3), "");
 }
-#endif
 
 }  // namespace
 }  // namespace tenfuse::io

@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "io/memory_cap.h"
 #include "jit/graphs.h"
 #include "jit/memory.h"
 #include "tenfuse/aot.h"
@@ -127,6 +128,26 @@ TEST(Call, ALackOfMemoryIsAnError) {
       compile(b.finish({b.op("aten::neg", {b.op("aten::expand", {x, b.list({count})})})}), kUncached);
   EXPECT_THAT([&] { f({counting({1}), integer(1LL << 48)}); }, FailsWith("out of memory"));
   EXPECT_THAT([&] { f({counting({1}), integer(1LL << 62)}); }, FailsWith("too large"));
+}
+
+TEST(Call, ALackOfMemoryWhileCompilingIsAnError) {
+  if (!kCanCapMemory) GTEST_SKIP();
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const auto compile_with_little_memory = [](int spare_mebibytes) {
+    GraphBuilder b;
+    const auto weights = b.weight("weights", counting({1 << 22}));
+    const Graph graph = b.finish({b.op("aten::mul", {b.input("x", floats({1 << 22})), weights})});
+    cap_memory(spare_mebibytes);
+    try {
+      compile_object(graph, "model");
+    } catch (const Error& error) {
+      std::cerr << error.what();
+      std::_Exit(3);
+    }
+  };
+  for (const int spare_mebibytes : {1, 24, 40, 56}) {
+    EXPECT_EXIT(compile_with_little_memory(spare_mebibytes), testing::ExitedWithCode(3), "out of memory");
+  }
 }
 
 TEST(Call, AUsersRoutineIsCalledButCannotGoIntoAnObject) {
