@@ -51,8 +51,10 @@ _OPS = {
 def add_assumptions(importer: Importer, program: ExportedProgram) -> None:
     examples = {node.name: node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")}
     shapes = getattr(detect_fake_mode(list(examples.values())), "shape_env", None)
+    if shapes is None:
+        return
     names = _symbol_names(examples)
-    for guard in shapes.guards if shapes else ():
+    for guard in shapes.guards:
         condition = shapes.replace(guard.expr)
         # Any other symbol is a stride or an offset, on which no value depends.
         if not condition.free_symbols or not condition.free_symbols <= names.keys():
