@@ -99,7 +99,8 @@ Value linspace(Call& call) {
   const Expr value =
       cases(i[0], {max(steps / 2, 1)},
             {fma(step, cast(math, Expr(i[0])), start), fma(step, cast(math, Expr(i[0] + 1 - steps)), end)});
-  return pointwise("linspace", i, cast(dtype, value));
+  // One step alone is `start`, even where an end is infinite.
+  return pointwise("linspace", i, cast(dtype, select(eq(Expr(steps), Expr(Size(1))), start, value)));
 }
 
 Buffer eye(const Call& call, int columns) {
