@@ -2,6 +2,8 @@
 
 // One use of an op, as its meaning sees it.
 
+#include <functional>
+
 #include "ops/expect.h"
 #include "ops/value.h"
 
@@ -72,9 +74,13 @@ class Call {
   /// The same, for an op that gives one tensor.
   Buffer apply(std::string_view op, const Values& arguments) const;
 
-  /// A view that had to copy says so.
-  void set_copies() { copies_ = true; }
+  /// A view that had to copy says so. See `Evaluation::copy_margin`.
+  void set_copies(std::function<Size()> margin = {}) {
+    copies_ = true;
+    copy_margin_ = std::move(margin);
+  }
   bool copies() const { return copies_; }
+  const std::function<Size()>& copy_margin() const { return copy_margin_; }
 
  private:
   template <typename Form>
@@ -89,6 +95,7 @@ class Call {
   Values arguments_;
   std::vector<Guard>* guards_;
   bool copies_ = false;
+  std::function<Size()> copy_margin_;
 };
 
 /// Counts `axis` from the front. A 0-d tensor takes 0 and -1.

@@ -2,6 +2,7 @@
 
 // Applies ops to values. On placeholders this is type inference; on a whole graph, its meaning.
 
+#include <functional>
 #include <span>
 
 #include "ops/table.h"
@@ -20,6 +21,9 @@ struct Evaluation {
   /// In eager, the results share memory with the first operand: a view, an in-place op, or a `reshape`, `contiguous`
   /// or `to` that need not copy with these strides.
   bool aliases = false;
+  /// Of an op that copies only because of its operand's sizes and strides: positive at the values of the symbols at
+  /// which eager copies too. It is a function because few graphs need it.
+  std::function<Size()> copy_margin;
   /// What the sizes must satisfy and could not be proved.
   std::vector<Guard> guards;
   /// Of an assertion that no guard can state: see `TensorProgram::checks`.

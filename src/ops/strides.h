@@ -39,4 +39,9 @@ Sizes elementwise_strides(const Sizes& sizes, std::span<const Buffer> operands);
 /// Those under which the memory of `x` reads as `sizes`, if there are any.
 std::optional<Sizes> view_strides(const Buffer& x, const Sizes& sizes);
 
+/// For any values of the symbols, 1 among them: positive where `x` is empty, or no view of it has `sizes`.
+Size reshape_margin(const Buffer& x, const Sizes& sizes);
+/// The same, where `x` is empty or not contiguous in `format`.
+Size format_margin(MemoryFormat format, const Buffer& x);
+
 }  // namespace tenfuse::ops

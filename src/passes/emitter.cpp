@@ -37,6 +37,12 @@ Value* Emitter::tensor_list(Values elements) {
   return apply(ir::kListConstruct, std::move(elements), ir::Type::list(ir::Type(Kind::tensor)));
 }
 
+Node* Emitter::assertion(Value* condition, std::string fault) {
+  Node* node = insert("aten::_assert_scalar", {condition, constant({std::move(fault)})});
+  finish(*node);
+  return node;
+}
+
 Node* Emitter::like(const Node& node, Values inputs, std::string_view kind) {
   Node* copy = insert(kind.empty() ? node.kind() : kind, std::move(inputs));
   copy->set_place_from(node);

@@ -33,6 +33,8 @@ class Emitter {
   Value* op(std::string_view kind, const std::vector<Operand>& operands, ir::Type stated = {});
   Value* apply(std::string_view kind, Values inputs, ir::Type stated = {});
   Value* tensor_list(Values elements);
+  /// Refuses with `fault` each call at which `condition` is false.
+  Node* assertion(Value* condition, std::string fault);
   /// The op of `node`, with other inputs and under another name if one is given. It keeps the dtype, on which the
   /// reading of a traced number depends.
   Node* like(const Node& node, Values inputs, std::string_view kind = {});

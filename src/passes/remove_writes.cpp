@@ -7,6 +7,7 @@
 #include "graph/annotation.h"
 #include "graph/limits.h"
 #include "passes/emitter.h"
+#include "passes/uncertain_copies.h"
 
 namespace tenfuse::passes {
 namespace {
@@ -67,6 +68,8 @@ class WriteRemover {
         continue;
       }
       note_sharing(*node);
+      if (const auto margin = copy_margins_.find(node); margin != copy_margins_.end())
+        copies_.note_copy(*node, tracked(node->input(0)).base, std::move(margin->second));
       if (node->outputs().empty() || (!is_view(node->output()) && !constructs(*node))) {
         // Views and lists are brought up to date where they are read.
         read_inputs(*node);
@@ -96,6 +99,7 @@ class WriteRemover {
       return;
     }
     const std::optional<ops::Evaluation> evaluation = inference_.infer(node);
+    if (evaluation && evaluation->copy_margin) copy_margins_[&node] = evaluation->copy_margin;
     if (!is_element && !(evaluation && evaluation->aliases)) return;
     for (Value* output : node.outputs()) tracked(output).base = tracked(node.input(0)).base;
   }
@@ -150,6 +154,7 @@ class WriteRemover {
       Values elements = read_all(list.inputs(), emitter);
       return elements == list.inputs() ? value : emitter.apply(list.kind(), std::move(elements), value->type());
     }
+    copies_.note_read(tracked(value).base, emitter);
     const int version = tracked(tracked(value).base).version;
     Values stale;
     for (Value* view = value; tracked(view).version != version; view = view->node()->input(0)) stale.push_back(view);
@@ -200,6 +205,7 @@ class WriteRemover {
     state.current = whole;
     ++state.version;
     last_writes_[base] = node.place();
+    copies_.note_write(base);
     node.destroy();
   }
 
@@ -270,6 +276,7 @@ class WriteRemover {
 
   void write_back_inputs() {
     Emitter emitter(inference_, graph_.result());
+    for (const Value* input : graph_.inputs()) copies_.note_read(input, emitter);
     for (Value* input : graph_.inputs()) {
       if (tracked(input).version == 0) continue;
       emitter.op("aten::copy_", {input, tracked(input).current})->node()->set_place(last_writes_.at(input));
@@ -282,6 +289,8 @@ class WriteRemover {
   std::unordered_map<int, Tracked> tracked_;
   std::unordered_map<const Value*, Place> last_writes_;
   std::unordered_map<const Value*, const Node*> shared_;
+  std::unordered_map<const Node*, std::function<Size()>> copy_margins_;
+  UncertainCopies copies_;
   int replayed_ = 0;
 };
 

@@ -12,12 +12,18 @@ Buffer copy_as(const Buffer& x, DType dtype, MemoryFormat format) {
   return pointwise(x.dtype() == dtype ? "copy" : "to", i, cast(dtype, element(x, i)), strides_like(x, format));
 }
 
+Buffer reformat(Call& call, const Buffer& x, MemoryFormat format) {
+  call.set_copies([=] { return format_margin(format, x); });
+  return copy_as(x, x.dtype(), format);
+}
+
 /// `to`: argument 0 itself where nothing changes and no copy is asked for.
 Value convert(Call& call, DType dtype, bool copy, MemoryFormat format = MemoryFormat::preserve) {
   const TensorValue x = call.operand(0);
   expect(!x.quantization || dtype == x.dtype(), "a quantized tensor cannot be cast; dequantize it first");
-  if (dtype == x.dtype() && !copy && (format == MemoryFormat::preserve || format == suggested_format(x.buffer))) {
-    return x.buffer;
+  if (dtype == x.dtype() && !copy) {
+    const bool stays = format == MemoryFormat::preserve || format == suggested_format(x.buffer);
+    return stays ? x.buffer : reformat(call, x.buffer, format);
   }
   call.set_copies();
   return copy_as(x.buffer, dtype, format);
@@ -80,7 +86,7 @@ void add_conversions(Registry& ops) {
           [](Call& call) -> Value {
             const Buffer x = call.tensor(0);
             const MemoryFormat format = memory_format_of(call.integer(1));
-            return is_contiguous_in(format, x) ? x : convert(call, x.dtype(), true, format);
+            return is_contiguous_in(format, x) ? x : reformat(call, x, format);
           });
   ops.add("aten::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", copy);
 }

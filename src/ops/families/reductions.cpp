@@ -182,7 +182,8 @@ Value sum_to_size(Call& call) {
     if (axis < added || (is_one(sizes[axis - added]) && !is_one(x.sizes()[axis]))) axes.emplace_back(axis);
   }
   if (axes.empty() && x.rank() > 0) return x;
-  call.set_copies();
+  call.set_copies(
+      [=] { return added > 0 ? Size(1) : max(product(x.sizes()) - product(sizes), 1 - product(x.sizes())); });
   return reshape(call.apply("aten::sum", {x, axes}), sizes);
 }
 

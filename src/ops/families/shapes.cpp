@@ -37,7 +37,8 @@ Buffer view(const Call& call, const Sizes& sizes) {
 /// A view where the strides allow one, and otherwise a copy.
 Value view_or_copy(Call& call, const Sizes& sizes) {
   const Buffer result = view(call, sizes);
-  if (!view_strides(call.tensor(0), result.sizes())) call.set_copies();
+  const Buffer x = call.tensor(0);
+  if (!view_strides(x, result.sizes())) call.set_copies([=] { return reshape_margin(x, result.sizes()); });
   return result;
 }
 
@@ -289,7 +290,9 @@ void add_reshapes(Registry& ops) {
           [](Call& call) { return view_or_copy(call, call.tensor(1).sizes()); });
   ops.add("aten::flatten(Tensor self, int start_dim=0, int end_dim=-1) -> Tensor", Kind::view, flatten);
   ops.add("aten::ravel(Tensor self) -> Tensor", Kind::view, [](Call& call) -> Value {
-    if (!is_contiguous_in(MemoryFormat::contiguous, call.tensor(0))) call.set_copies();
+    const Buffer x = call.tensor(0);
+    constexpr auto kFormat = MemoryFormat::contiguous;
+    if (!is_contiguous_in(kFormat, x)) call.set_copies([=] { return format_margin(kFormat, x); });
     return restrided(view(call, {-1}), {1});
   });
   ops.add("aten::unflatten(Tensor self, int dim, int[] sizes) -> Tensor", Kind::view, unflatten);
