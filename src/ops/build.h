@@ -37,6 +37,7 @@ Expr sign_bit(const Expr& x);
 
 inline bool is_one(const Size& size) { return size.as_constant() == 1; }
 bool is_empty(const Sizes& sizes);
+inline Size gap_between(const Size& a, const Size& b) { return max(a - b, b - a); }
 
 /// The axes of a buffer that is being defined, and those that it loops over besides.
 inline Sizes axes_for(const Sizes& sizes) { return make_axes(sizes, "i"); }
@@ -62,6 +63,10 @@ Expr element(const Buffer& x, const Sizes& indices);
 /// The same values in another dtype or with other strides: `x` itself where nothing changes.
 Buffer converted(const Buffer& x, DType dtype);
 Buffer restrided(const Buffer& x, const Sizes& strides);
+/// `x`, dense in the memory format that the strides of `model` suggest.
+inline Buffer in_format_of(const Buffer& model, const Buffer& x) {
+  return restrided(x, strides_in(suggested_format(model), x.sizes()));
+}
 /// `x` in its `math_dtype`.
 inline Buffer widened(const Buffer& x) { return converted(x, math_dtype(x.dtype())); }
 

@@ -23,7 +23,7 @@ Evaluation evaluate_once(const Entry& entry, std::string_view name, std::span<co
   const bool is_view = entry.kind() == Kind::view;
   if (in_place && !is_view) result = written(call, result);
   evaluation.aliases = in_place || (is_view && !call.copies());
-  if (is_view) evaluation.copy_margin = call.copy_margin();
+  evaluation.copy_margin = call.copy_margin();
   if (entry.kind() == Kind::assertion) {
     if (const auto* check = result.as<TensorValue>()) evaluation.check = check->buffer;
   } else if (entry.schema().results == 1) {

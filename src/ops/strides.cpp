@@ -21,8 +21,6 @@ std::vector<int> order_in(MemoryFormat format, int rank) {
   return order;
 }
 
-Size distance(const Size& a, const Size& b) { return max(a - b, b - a); }
-
 bool is_dense_in(const std::vector<int>& order, const Buffer& x) {
   if (is_empty(x.sizes())) return true;
   Size expected = 1;
@@ -179,9 +177,9 @@ Size reshape_margin(const Buffer& x, const Sizes& sizes) {
   for (int inner = 1; inner < x.rank(); ++inner) {
     const Size run = product(part(old, inner, x.rank()));
     Size spanned = old[inner] - 1;
-    for (int axis = 1; axis < rank; ++axis) spanned = min(spanned, distance(run, product(part(sizes, axis, rank))));
+    for (int axis = 1; axis < rank; ++axis) spanned = min(spanned, gap_between(run, product(part(sizes, axis, rank))));
     for (int outer = inner - 1; outer >= 0 && !provably_le(spanned, 0); --outer) {
-      const Size seam = distance(x.strides()[outer], old[inner] * x.strides()[inner]);
+      const Size seam = gap_between(x.strides()[outer], old[inner] * x.strides()[inner]);
       margin = max(margin, min(min(spanned, seam), old[outer] - 1));
       spanned = min(spanned, 2 - old[outer]);
     }
@@ -193,7 +191,7 @@ Size format_margin(MemoryFormat format, const Buffer& x) {
   const Sizes wanted = strides_in(format == MemoryFormat::preserve ? MemoryFormat::contiguous : format, x.sizes());
   Size margin = 1 - product(x.sizes());
   for (int axis = 0; axis < x.rank(); ++axis) {
-    margin = max(margin, min(x.sizes()[axis] - 1, distance(x.strides()[axis], wanted[axis])));
+    margin = max(margin, min(x.sizes()[axis] - 1, gap_between(x.strides()[axis], wanted[axis])));
   }
   return margin;
 }

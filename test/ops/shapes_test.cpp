@@ -1,5 +1,3 @@
-#include <cmath>
-
 #include "ops/harness.h"
 
 namespace tenfuse::ops {
@@ -106,7 +104,7 @@ TEST(Creation, RangesAndFills) {
   EXPECT_TRUE(holds(run("aten::arange", {5, 0, -2}), int64, {5, 3, 1}));
   EXPECT_TRUE(holds(run("aten::arange", {1, 4}), int64, {1, 2, 3}));
   EXPECT_TRUE(holds(run("aten::arange", {0, 1, 0.375}), float32, {0, 0.375, 0.75}));
-  EXPECT_TRUE(holds(run("aten::linspace", {2, HUGE_VAL, 1}), float32, {2}));
+  EXPECT_TRUE(holds(run("aten::linspace", {2, kInf, 1}), float32, {2}));
   EXPECT_TRUE(holds(run("aten::full", {ints({2}), true}), boolean, {1, 1}));
   EXPECT_TRUE(holds(run("aten::tensor", {list({list({1, 2.5}), list({3, 4})})}), float32, {2, 2}, {1, 2.5, 3, 4}));
   EXPECT_TRUE(holds(run("aten::tril_indices", {3, 3, -1}), int64, {2, 3}, {1, 2, 2, 0, 0, 1}));

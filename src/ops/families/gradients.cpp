@@ -185,7 +185,7 @@ Value max_pool_backward(Call& call) {
   const auto flat = [&](const Value& image) { return call.invoke("aten::flatten", {image, -2}); };
   const Value zeros = flat(filled(x.sizes(), constant(x.dtype(), 0)));
   const Buffer sums = call.apply("aten::scatter_add", {zeros, -1, flat(call[7]), flat(call[0])});
-  return restrided(reshape(sums, x.sizes()), strides_in(suggested_format(x), x.sizes()));
+  return in_format_of(x, reshape(sums, x.sizes()));
 }
 
 Value embedding_backward(Call& call) {

@@ -108,7 +108,7 @@ Values rms_norm(const Call& call) {
   const Buffer scale =
       inverse_root(mean_square_of(x, axes), call.is_none(3) ? Expr(least_step) : call.number(3, x.dtype()));
   const Buffer result = scaled(call, x, scale, parameter(call, 2, "the weight", call.sizes(1), call.sizes(1)), {});
-  return {restrided(result, strides_in(suggested_format(call.tensor(0)), x.sizes())), scale};
+  return {in_format_of(call.tensor(0), result), scale};
 }
 
 Values group_norm(const Call& call, const Size& groups, int weight, int epsilon) {
@@ -126,8 +126,7 @@ Values group_norm(const Call& call, const Size& groups, int weight, int epsilon)
   const auto saved = [&](const Buffer& statistic) {
     return converted(reshape(statistic, part(grouped, 0, 2)), statistics_dtype(call, {weight, weight + 1}));
   };
-  return {restrided(reshape(result, x.sizes()), strides_in(suggested_format(x), x.sizes())), saved(moments.mean),
-          saved(scale)};
+  return {in_format_of(x, reshape(result, x.sizes())), saved(moments.mean), saved(scale)};
 }
 
 /// Arguments 0 to 4 are the input, the weight, the bias, the running mean and the running variance.

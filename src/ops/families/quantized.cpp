@@ -189,14 +189,12 @@ void add_quantized(Registry& ops) {
             const DType dtype = x.dtype();
             expect(dtype == DType::uint8 || dtype == DType::int8 || dtype == DType::int32,
                    "expected uint8, int8 or int32, found {}", dtype);
-            return TensorValue{restrided(x, strides_in(suggested_format(x), x.sizes())),
-                               quantization_at(call, 1, dtype)};
+            return TensorValue{in_format_of(x, x), quantization_at(call, 1, dtype)};
           });
   for (const Kind kind : {Kind::quantized, Kind::elementwise}) {
     ops.add("aten::dequantize(Tensor self) -> Tensor", kind, [](Call& call) -> Value {
       const Buffer real = dequantized(call.operand(0));
-      if (!call.operand(0).quantization) return real;
-      return restrided(real, strides_in(suggested_format(call.tensor(0)), real.sizes()));
+      return call.operand(0).quantization ? in_format_of(call.tensor(0), real) : real;
     });
   }
   ops.add("aten::int_repr(Tensor self) -> Tensor", Kind::quantized, [](Call& call) -> Value { return call.tensor(0); });

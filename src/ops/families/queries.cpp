@@ -43,7 +43,7 @@ Expr guard_sizes(const Call& call, const Expr& condition, const std::string& fau
   const auto b = a ? size_in(sides[1]) : std::nullopt;
   if (!b) return condition;
   if (negated || condition->op == Op::ne) {
-    call.require_le(1, max(*a - *b, *b - *a), "{}", fault);
+    call.require_le(1, gap_between(*a, *b), "{}", fault);
   } else {
     call.require_le(condition->op == Op::lt ? *a + 1 : *a, *b, "{}", fault);
     if (condition->op == Op::eq) call.require_le(*b, *a, "{}", fault);

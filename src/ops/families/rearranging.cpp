@@ -192,7 +192,7 @@ Value channel_shuffle(Call& call) {
   const Buffer x = call.tensor(0);
   expect(x.rank() > 2, "expected more than 2 dimensions, found {}", x.sizes());
   const Buffer grouped = call.apply("aten::unflatten", {x, 1, Sizes{call.size(1), -1}});
-  return restrided(reshape(transpose(grouped, 1, 2), x.sizes()), strides_in(suggested_format(x), x.sizes()));
+  return in_format_of(x, reshape(transpose(grouped, 1, 2), x.sizes()));
 }
 
 }  // namespace

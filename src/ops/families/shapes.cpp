@@ -79,8 +79,7 @@ Value squeeze(const Call& call, const std::vector<int>& axes) {
     if (provably_equal(size, 1)) {
       x = select(x, axis, 0);
     } else if (!size.is_constant()) {
-      const Size gap = size - 1;
-      call.require_le(1, max(gap, -gap), "the result's rank would differ where {} is 1", size);
+      call.require_le(1, gap_between(size, 1), "the result's rank would differ where {} is 1", size);
     }
   }
   return x;

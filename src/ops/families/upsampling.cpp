@@ -118,7 +118,7 @@ Value upsample(const Call& call, int count, Filter filter, bool factors_in_list)
     x = picks ? nearest(x, k + 2, stretch, filter == Filter::nearest_exact)
               : interpolated(x, k + 2, stretch, filter == Filter::cubic);
   }
-  return restrided(converted(x, given.dtype()), strides_in(suggested_format(given), x.sizes()));
+  return in_format_of(given, converted(x, given.dtype()));
 }
 
 void add_filter(Registry& ops, std::string_view name, int count, Filter filter) {
