@@ -21,6 +21,11 @@ llvm::Align alignment_of(DType dtype) { return llvm::Align(size_of(dtype)); }
 /// The lanes that one plain access can reach.
 int run_of(const linear::Instruction& x) { return x.is_indexed() ? 1 : std::min(x.run, x.lanes); }
 
+/// Whether one plain access covers just so many lanes.
+bool is_one_piece(std::optional<int> count) {
+  return count && (*count == 0 || std::has_single_bit(static_cast<unsigned>(*count)));
+}
+
 /// Calls `visit(first, lanes)` on pieces that cover `count` lanes: each a power of two, and within one run.
 template <typename Visit>
 void for_each_piece(int count, int run, Visit visit) {
@@ -60,8 +65,8 @@ llvm::Value* KernelEmitter::guarded_address(const Instruction& x, int lane, Valu
 
 std::optional<int> KernelEmitter::known_count(const Instruction& x) const {
   if (x.count == kNone) return x.lanes;
-  const Instruction& count = source_.instructions[x.count];
-  return count.code == Code::constant ? std::optional(static_cast<int>(count.value.bits)) : std::nullopt;
+  const auto* count = llvm::dyn_cast<llvm::ConstantInt>(values_[x.count]);
+  return count != nullptr ? std::optional(static_cast<int>(count->getSExtValue())) : std::nullopt;
 }
 
 llvm::Value* KernelEmitter::scratch() {
@@ -95,10 +100,9 @@ llvm::Value* KernelEmitter::emit_load(const Instruction& x) {
   llvm::Type* type = type_of(x.dtype, x.lanes);
   Value* result = llvm::Constant::getNullValue(type);
   const std::optional<int> count = known_count(x);
-  const bool one_piece = count && (*count == 0 || std::has_single_bit(static_cast<unsigned>(*count)));
   const bool can_mask =
       instruction_set_ == InstructionSet::avx512 || (instruction_set_ == InstructionSet::avx2 && size_of(x.dtype) >= 4);
-  if (x.lanes > 1 && run_of(x) == x.lanes && can_mask && !one_piece) {
+  if (x.lanes > 1 && run_of(x) == x.lanes && can_mask && !is_one_piece(count)) {
     return builder_.CreateMaskedLoad(type, address_of(x), alignment_of(x.dtype), first_lanes_mask(x), result);
   }
   if (!count) return load_first_lanes(x);
@@ -123,7 +127,8 @@ llvm::Value* KernelEmitter::load_first_lanes(const Instruction& x) {
 
 void KernelEmitter::emit_store(const Instruction& x) {
   const std::optional<int> count = known_count(x);
-  if (x.lanes > 1 && run_of(x) == x.lanes && count != x.lanes && instruction_set_ == InstructionSet::avx512) {
+  // LLVM 22 must not see a mask of one lane: it drops a truncation before such a store, and writes the wider value.
+  if (x.lanes > 1 && run_of(x) == x.lanes && !is_one_piece(count) && instruction_set_ == InstructionSet::avx512) {
     Value* address = address_of(x);
     builder_.CreateMaskedStore(value_of(x.c), address, alignment_of(x.dtype), first_lanes_mask(x));
     return;

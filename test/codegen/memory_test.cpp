@@ -31,6 +31,14 @@ void add_patterns(PlanBuilder& builder, DType dtype, const Size& count, int lane
   }));
 }
 
+/// Where a store narrows its value, a back end may do both in one instruction.
+void add_narrowing(PlanBuilder& builder, DType from, DType to, int count, int lanes) {
+  const Buffer x = builder.input(awkward_values(from, count));
+  const Buffer y = builder.output(fmt::format("{} {} as {}", count, name_of(from), name_of(to)), to, count);
+  const Size i = Size::symbol("i", 0, count);
+  builder.add(make_for(i, make_store(y, {i}, cast(to, x(i))), LoopKind::vector, lanes));
+}
+
 /// A local that is larger than several pages, and one that registers hold.
 void add_locals(PlanBuilder& builder, int lanes) {
   constexpr int kLarge = 30'000;
@@ -63,6 +71,18 @@ PlanBuilder all_patterns(const Target& target) {
 TEST(Memory, NoAccessStraysOnTheHost) {
   const PlanBuilder builder = all_patterns(Target::host());
   for (const std::int64_t n : kCounts) builder.expect_same_bits(Backend::llvm, n);
+}
+
+TEST(Memory, ANarrowedTailWritesOnlyItsOwnBytes) {
+  PlanBuilder builder(Target::host());
+  const int lanes = Target::host().lanes();
+  for (const auto& [from, to] :
+       {std::pair(DType::int64, DType::int32), std::pair(DType::int64, DType::int8),
+        std::pair(DType::int32, DType::int16), std::pair(DType::int16, DType::uint8),
+        std::pair(DType::float32, DType::bfloat16), std::pair(DType::float32, DType::float16)}) {
+    for (const int tail : {1, 2, 3}) add_narrowing(builder, from, to, lanes + tail, 2 * lanes);
+  }
+  builder.expect_same_bits(Backend::llvm, 0);
 }
 
 TEST(Memory, AArch64GivesTheInterpretersBits) {
