@@ -10,11 +10,9 @@
 namespace tenfuse::cli {
 namespace {
 
-/// "x" also serves for `%x.1`.
 const Tensor* find_tensor(const NamedTensors& tensors, std::string_view name) {
   auto found = tensors.find(name);
-  const std::size_t dot = name.find_last_not_of("0123456789");
-  if (found == tensors.end() && dot < name.size() - 1 && name[dot] == '.') found = tensors.find(name.substr(0, dot));
+  if (found == tensors.end()) found = tensors.find(without_number(name));
   return found == tensors.end() ? nullptr : &found->second;
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <filesystem>
 
 #include "inputs.h"
 #include "progress.h"
@@ -76,7 +77,18 @@ void check(const Source& source, const CompiledGraph& compiled, const std::vecto
   fmt::print("check passed: the largest difference from the reference is {:.3g}\n", max_error);
 }
 
+/// A name that promises another format would mislead whoever opens the file.
+void check_output_name(const std::filesystem::path& path) {
+  for (const char* other :
+       {".npy", ".npz",  ".pt",  ".pth",  ".pt2", ".pkl",  ".pickle",  ".json", ".csv", ".tsv", ".txt",
+        ".h5",  ".hdf5", ".mat", ".onnx", ".pb",  ".gguf", ".parquet", ".png",  ".jpg", ".wav", ".raw"}) {
+    if (path.extension() == other)
+      throw Error({path}, "the outputs are written as safetensors; name the file .safetensors");
+  }
+}
+
 void run(const RunOptions& options) {
+  check_output_name(options.output);
   options.source.protect_from(options.output);
   Source source = load_source(options.source);
   options.call.apply_to(source.options);

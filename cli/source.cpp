@@ -28,16 +28,28 @@ void SourceOptions::add_to(Command& command) {
   command.text("-i,--input", "IN.safetensors", input, "Inputs and weights by name; they also fill in missing types");
   command.text("--passes", "A,B=ARG,...", passes, "Passes to run first; `tenfuse opt --help` lists them");
   command.flag("--exact", exact, "Leave out the rewrites that round differently");
+  command.flag("--accept-rounded", accept_rounded,
+               "Take constants that PyTorch printed with too few digits as they stand");
+}
+
+std::string_view without_number(std::string_view name) {
+  const std::size_t dot = name.find_last_not_of("0123456789");
+  return dot < name.size() - 1 && name[dot] == '.' ? name.substr(0, dot) : name;
 }
 
 Source load_source(const SourceOptions& given) {
-  const auto warn = [](const Place& place, const std::string& message) {
-    fmt::print(stderr, "{}: warning: {}\n", place.str(), message);
+  // A command ends, so it may map its files.
+  LoadOptions load{.mmap = true, .accept_rounded = given.accept_rounded};
+  Source source{load_model(given.graph, load)};
+  std::vector<std::string> names = source.model.graph.input_names();
+  std::ranges::move(source.model.graph.unbound_keys(), std::back_inserter(names));
+  load.wanted = [&](std::string_view name) {
+    return std::ranges::any_of(names,
+                               [&](const std::string& each) { return each == name || without_number(each) == name; });
   };
-  Source source{load_model(given.graph, warn)};
   source.options.passes = given.passes;
   source.options.pass_options.exact = given.exact;
-  if (!given.input.empty()) source.options.pass_options.examples = load_tensors(given.input);
+  if (!given.input.empty()) source.options.pass_options.examples = load_tensors(given.input, load);
   source.options.progress = terminal_progress();
   return source;
 }

@@ -12,6 +12,7 @@ struct SourceOptions {
   std::string input;
   std::string passes;
   bool exact = false;
+  bool accept_rounded = false;
 
   void add_to(Command& command);
   /// Throws `Error` if writing `output` would replace the graph.
@@ -24,7 +25,9 @@ struct Source {
   CompileOptions options;
 };
 
-/// Prints warnings.
+/// "x" for "x.1", which a tensor of that name also serves for.
+std::string_view without_number(std::string_view name);
+
 Source load_source(const SourceOptions& given);
 
 /// `--backend` and `--threads`.

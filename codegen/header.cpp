@@ -223,6 +223,10 @@ void check_model_name(const std::string& name) {
   }
 }
 
+bool is_generated_header(std::string_view text) {
+  return text.find("#define TENFUSE_THREADS_DEFINED") != std::string_view::npos;
+}
+
 std::string write_header(const Plan& plan, const std::string& name, std::int64_t stack_bytes) {
   return HeaderWriter(plan, name).write(stack_bytes);
 }

@@ -33,4 +33,7 @@ void check_model_name(const std::string& name);
 
 std::string write_header(const Plan& plan, const std::string& name, std::int64_t stack_bytes);
 
+/// Whether `write_header` of any release made this text.
+bool is_generated_header(std::string_view text);
+
 }  // namespace tenfuse::codegen

@@ -7,7 +7,9 @@
 #include "codegen/native.h"
 #include "codegen/object.h"
 #include "core/fail.h"
+#include "core/stack.h"
 #include "graph/ir.h"
+#include "io/file.h"
 #include "io/write_files.h"
 #include "jit/executable.h"
 #include "jit/process.h"
@@ -45,19 +47,42 @@ Plan plan_of(Graph& graph, const CompileOptions& options, const Target& target) 
   return lower(meaning_of(graph, options), {target, options.contiguous, options.fuse});
 }
 
+/// Runs a compile on enough stack, and turns a lack of memory into an `Error`.
 template <typename Work>
-auto reporting_lack_of_memory(Work work) {
+auto as_a_compile(const Work& work) {
+  std::optional<decltype(work())> result;
   try {
-    return work();
+    with_stack(kCompilerStackBytes, [&] { result.emplace(work()); });
   } catch (const std::bad_alloc&) {
     fail("out of memory while compiling the graph");
   }
+  return *std::move(result);
+}
+
+std::string show_code(const Plan& plan, codegen::Output output, const std::string& cpu) {
+  std::vector<linear::Function> functions;
+  std::vector<bool> shown(plan.kernels.size());
+  for (const Step& step : plan.steps) {
+    if (!shown[step.kernel]) functions.push_back(linear::linearize(plan.kernels[step.kernel], plan.target.lanes()));
+    shown[step.kernel] = true;
+  }
+  const jit::CompileScope scope;
+  return codegen::NativeCompiler(plan.target, cpu).module(functions, output);
+}
+
+/// A header is replaced only if a compile wrote it.
+void protect_foreign_header(const std::string& path) {
+  std::error_code unknown;
+  if (!std::filesystem::is_regular_file(path, unknown)) return;
+  const io::File file = io::read_file(path, io::Access::read_only);
+  if (!file.bytes.empty() && !codegen::is_generated_header(file.bytes))
+    fail_at({path}, "tenfuse did not write this header, and will not replace it; give the object another name");
 }
 
 }  // namespace
 
 CompiledGraph compile(Graph graph, const CompileOptions& options) {
-  return reporting_lack_of_memory([&] {
+  return as_a_compile([&] {
     const Plan plan = plan_of(graph, options, Target::host());
     std::vector<Place> places;
     for (const ir::Value* input : ir_of(graph).inputs()) places.push_back(ir_of(graph).place_of(input));
@@ -70,11 +95,11 @@ ObjectFile compile_object(Graph graph, const std::string& name, const Target& ta
   jit::check_thread_count(options.threads);
   CompileOptions contiguous = options;
   contiguous.contiguous = true;
-  return reporting_lack_of_memory([&] {
+  return as_a_compile([&] {
     const Plan plan = plan_of(graph, contiguous, target);
-    const jit::FixedMemory memory =
-        jit::run_setup(plan, {Backend::tiered, Caching::off, options.threads, options.progress},
-                       {options.threads, options.pool.get()});
+    const Backend backend = Target::has_host() ? Backend::tiered : Backend::interp;
+    const jit::FixedMemory memory = jit::run_setup(plan, {backend, Caching::off, options.threads, options.progress},
+                                                   {options.threads, options.pool.get()});
     report(options, "compiling with LLVM");
     const jit::CompileScope scope;
     codegen::Object object = codegen::write_object(plan, name, [&](const Slot& slot) {
@@ -94,31 +119,29 @@ void ObjectFile::save(const std::string& path) const {
   if (path.empty() || header_path == path || is_directory(status) || is_other(status)) {
     fail("cannot write the object to '{}': expected a file's name such as model.o, with model.h beside it", path);
   }
+  protect_foreign_header(header_path);
   io::write_files({{path, {object}}, {header_path, {header}}});
 }
 
 std::string show(Graph graph, ShowStage stage, const CompileOptions& options, const std::optional<Target>& target) {
-  if (stage == ShowStage::graph || stage == ShowStage::dot) {
-    run_all_passes(graph, options);
-    return stage == ShowStage::dot ? graph.dot() : graph.str({.max_elements = 64});
-  }
-  const Plan plan = plan_of(graph, options, target ? *target : Target::host());
-  if (stage == ShowStage::loops) return to_string(plan);
-  std::vector<linear::Function> functions;
-  std::vector<bool> shown(plan.kernels.size());
-  for (const Step& step : plan.steps) {
-    if (!shown[step.kernel]) functions.push_back(linear::linearize(plan.kernels[step.kernel], plan.target.lanes()));
-    shown[step.kernel] = true;
-  }
-  const jit::CompileScope scope;
-  return codegen::NativeCompiler(plan.target, target ? "" : codegen::host_cpu())
-      .module(functions, stage == ShowStage::llvm ? codegen::Output::llvm_ir : codegen::Output::assembly);
+  return as_a_compile([&] {
+    if (stage == ShowStage::graph || stage == ShowStage::dot) {
+      run_all_passes(graph, options);
+      return stage == ShowStage::dot ? graph.dot() : graph.str({.max_elements = 64});
+    }
+    const Plan plan = plan_of(graph, options, target ? *target : Target::host());
+    if (stage == ShowStage::loops) return to_string(plan);
+    return show_code(plan, stage == ShowStage::llvm ? codegen::Output::llvm_ir : codegen::Output::assembly,
+                     target ? "" : codegen::host_cpu());
+  });
 }
 
 std::vector<Tensor> run_reference(Graph graph, const std::vector<Tensor>& inputs, const CompileOptions& options) {
-  run_first_passes(graph, options);
-  prepare(graph, options.pass_options);
-  return ops::run_reference(meaning_of(graph, options), inputs);
+  return as_a_compile([&] {
+    run_first_passes(graph, options);
+    prepare(graph, options.pass_options);
+    return ops::run_reference(meaning_of(graph, options), inputs);
+  });
 }
 
 }  // namespace tenfuse

@@ -83,16 +83,25 @@ class Invocation {
              jit::type_text(output));
       }
       if (output.data == nullptr && values_[signature_.output_bytes(k)] > 0) fail("output {} has no data", k);
-      for (std::size_t other = 0; other < k; ++other) {
-        if (jit::elements_overlap(output, outputs[other])) fail("outputs {} and {} share memory", other, k);
-      }
       const auto overlaps = [&](const TensorView& input) { return jit::spans_overlap(input, output); };
       if (layout.has_strides_of(output, values_) && std::ranges::none_of(inputs_, overlaps)) {
         output_buffer(k) = output.data;
         continue;
       }
-      if (jit::overlaps_itself(output)) fail("several elements of output {} share memory", k);
       output_buffer(k) = stand_in(output, layout, /*is_written=*/true).data();
+    }
+    if (const auto pair = jit::find_overlap(outputs, [](std::size_t) { return true; })) {
+      if (pair->first == pair->second) fail("several elements of output {} share memory", pair->first);
+      fail("outputs {} and {} share memory", std::min(pair->first, pair->second), std::max(pair->first, pair->second));
+    }
+    run(threads, nullptr);
+  }
+
+  void run_allocating(const OutputAllocator& allocate, int threads) {
+    for (std::size_t k = 0; k < signature_.outputs().size(); ++k) {
+      const Layout& layout = signature_.output_layout(k);
+      jit::Scratch<std::int64_t, 16> shape(2 * layout.sizes.size());
+      output_buffer(k) = allocate(k, describe_output(k, shape.data()));
     }
     run(threads, nullptr);
   }
@@ -114,17 +123,14 @@ class Invocation {
 
   /// In eager, a write would show through the other input. The compiled graph cannot know when.
   void check_overlaps() const {
-    for (std::size_t k = 0; k < inputs_.size(); ++k) {
-      if (!signature_.inputs()[k].written) continue;
-      if (jit::overlaps_itself(inputs_[k])) {
-        signature_.refuse(k, "is changed by the graph, but several of its elements share memory; pass a copy");
-      }
-      for (std::size_t other = 0; other < inputs_.size(); ++other) {
-        if (other == k || !jit::elements_overlap(inputs_[k], inputs_[other])) continue;
-        signature_.refuse(k, fmt::format("is changed by the graph, but shares memory with input '{}'; pass a copy",
-                                         signature_.inputs()[other].name));
-      }
-    }
+    const auto pair = jit::find_overlap(inputs_, [&](std::size_t k) { return signature_.inputs()[k].written; });
+    if (!pair) return;
+    const auto [written, other] = *pair;
+    signature_.refuse(written,
+                      written == other
+                          ? "is changed by the graph, but several of its elements share memory; pass a copy"
+                          : fmt::format("is changed by the graph, but shares memory with input '{}'; pass a copy",
+                                        signature_.inputs()[other].name));
   }
 
   const Tensor& stand_in(const TensorView& original, const Layout& layout, bool is_written) {
@@ -136,6 +142,12 @@ class Invocation {
   }
 
   void* copy_input(std::size_t k) {
+    if (signature_.inputs()[k].needs_own_strides) {
+      signature_.refuse(k,
+                        fmt::format("must have the strides {}, on which the graph's results or writes depend, found {}",
+                                    to_string(shape_of(signature_.input_layout(k).strides, values_)),
+                                    to_string(tensor_of(inputs_[k]).strides())));
+    }
     const Tensor& copy = stand_in(inputs_[k], signature_.input_layout(k), signature_.inputs()[k].written);
     const Tensor& original = stand_ins_.back().original;
     copy.copy_from(original);
@@ -147,21 +159,27 @@ class Invocation {
     return copy.data();
   }
 
-  /// The sizes and strides follow the elements in the same block.
-  TensorView new_output(std::size_t k) const {
+  /// With no data. `shape` has room for its sizes and strides.
+  TensorView describe_output(std::size_t k, std::int64_t* shape) const {
     const Layout& layout = signature_.output_layout(k);
     const auto rank = static_cast<int>(layout.sizes.size());
-    for (const int size : layout.sizes) {
-      if (values_[size] < 0) fail("output {} would have the sizes {}", k, to_string(shape_of(layout.sizes, values_)));
-    }
-    const std::size_t bytes = jit::round_up(values_[signature_.output_bytes(k)], sizeof(std::int64_t));
-    void* data = jit::acquire_block(bytes + 2 * sizeof(std::int64_t) * rank);
-    auto* shape = reinterpret_cast<std::int64_t*>(static_cast<char*>(data) + bytes);
     for (int axis = 0; axis < rank; ++axis) {
       shape[axis] = values_[layout.sizes[axis]];
       shape[rank + axis] = values_[layout.strides[axis]];
+      if (shape[axis] < 0) fail("output {} would have the sizes {}", k, to_string(shape_of(layout.sizes, values_)));
     }
-    return {data, layout.dtype, rank, shape, shape + rank};
+    return {nullptr, layout.dtype, rank, shape, shape + rank};
+  }
+
+  /// The sizes and strides follow the elements in the same block.
+  TensorView new_output(std::size_t k) const {
+    const std::size_t rank = signature_.output_layout(k).sizes.size();
+    const std::size_t bytes =
+        jit::round_up(std::max<std::int64_t>(values_[signature_.output_bytes(k)], 0), sizeof(std::int64_t));
+    jit::PooledBlock block(jit::acquire_block(bytes + 2 * sizeof(std::int64_t) * rank));
+    TensorView view = describe_output(k, reinterpret_cast<std::int64_t*>(static_cast<char*>(block.get()) + bytes));
+    view.data = block.release();
+    return view;
   }
 
   void run(int threads, std::vector<StepProfile>* profile) {
@@ -252,6 +270,11 @@ void CompiledGraph::call_into(const std::vector<Tensor>& inputs, const std::vect
 
 void CompiledGraph::call_views(std::span<const TensorView> inputs, std::span<TensorView> outputs, int threads) const {
   Invocation(*executable_, inputs).run_into_pool(outputs, threads);
+}
+
+void CompiledGraph::call_allocating(std::span<const TensorView> inputs, const OutputAllocator& allocate,
+                                    int threads) const {
+  Invocation(*executable_, inputs).run_allocating(allocate, threads);
 }
 
 void CompiledGraph::call_raw(void* const* buffers, const std::int64_t* sizes, int threads) const {

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "core/stack.h"
 #include "jit/memory.h"
 
 namespace tenfuse::jit {
@@ -55,6 +56,8 @@ int Executable::run_step(const LoadedStep& step, void* const* buffers, const std
 
 void Executable::run(void* const* buffers, const std::int64_t* values, int threads,
                      std::vector<StepProfile>* profile) const {
+  if (stack_left().value_or(kKernelStackBytes) < kKernelStackBytes)
+    return with_stack(kKernelStackBytes, [&] { run(buffers, values, threads, profile); });
   if (threads != 0) check_thread_count(threads);
   const Threads team{threads != 0 ? threads : threads_, pool_.get()};
   Scratch<char, 4096> workspace(values[workspace_bytes_]);

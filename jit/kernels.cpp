@@ -1,11 +1,14 @@
 #include "jit/kernels.h"
 
-#include <thread>
+#include <future>
 
 #include "codegen/asmjit/emit.h"
 #include "codegen/native.h"
+#include "core/interrupt.h"
+#include "core/stack.h"
 #include "jit/cache.h"
 #include "jit/process.h"
+#include "tenfuse/interrupt.h"
 
 namespace tenfuse::jit {
 namespace {
@@ -43,28 +46,47 @@ bool has_register_tile(const linear::Function& function) {
 /// child has none.
 void for_each_in_parallel(int count, int threads, const std::function<void(int)>& work,
                           const std::function<void(int done)>& report) {
+  struct Cancelled {};
   std::atomic<int> next = 0;
   std::atomic<int> done = 0;
+  std::atomic<bool> is_cancelled = false;
   std::vector<std::exception_ptr> errors(count);
   const auto run = [&](bool reports) {
     for (int index = next++; index < count; index = next++) {
       try {
         if (reports) report(done);
-        work(index);
+        poll_interrupt();
+        with_stack(kCompilerStackBytes, [&] { work(index); });
         ++done;
+      } catch (const Cancelled&) {
+        return;
       } catch (...) {
         errors[index] = std::current_exception();
         next = count;
+        if (reports) is_cancelled = true;
       }
     }
   };
-  {
-    std::vector<std::jthread> helpers;
-    try {
-      while (std::ssize(helpers) + 1 < std::min(count, Threads{threads}.available())) helpers.emplace_back(run, false);
-    } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads do the same work.
+  const auto help = [&] {
+    const InterruptScope scope([&] {
+      if (is_cancelled) throw Cancelled{};
+    });
+    run(false);
+  };
+  std::vector<std::future<void>> helpers;
+  try {
+    while (std::ssize(helpers) + 1 < std::min(count, Threads{threads}.available()))
+      helpers.push_back(std::async(std::launch::async, help));
+  } catch (const std::system_error&) {  // NOLINT(bugprone-empty-catch): fewer threads do the same work.
+  }
+  run(true);
+  try {
+    for (const std::future<void>& helper : helpers) {
+      while (helper.wait_for(kInterruptInterval) != std::future_status::ready) poll_interrupt();
     }
-    run(true);
+  } catch (...) {
+    is_cancelled = true;
+    throw;
   }
   for (const std::exception_ptr& error : errors) {
     if (error) std::rethrow_exception(error);
@@ -146,7 +168,7 @@ void CompiledKernel::spend(std::int64_t cycles) {
   spent_.store(spent < compile_cycles_ ? spent : -kPatience * compile_cycles_, std::memory_order_relaxed);
   if (spent < compile_cycles_) return;
   run_in_background([weak = weak_from_this()] {
-    if (const auto kernel = weak.lock()) kernel->finish();
+    if (const auto kernel = weak.lock()) with_stack(kCompilerStackBytes, [&] { kernel->finish(); });
   });
 }
 
@@ -172,8 +194,12 @@ CompiledKernels compile_kernels(std::span<const Kernel> kernels, const CodeOptio
 
 void finish_kernels(const CompiledKernels& kernels, const CodeOptions& options) {
   const auto count = static_cast<int>(kernels.size());
-  for_each_in_parallel(
-      count, options.threads, [&](int k) { kernels[k]->finish(); }, reporter(options, "compiling with LLVM", count));
+  const auto finish = [&](int k) {
+    if (!kernels[k]->is_slow_to_finish()) return kernels[k]->finish();
+    // Nothing can stop LLVM.
+    run_abandonably([kernel = kernels[k]] { with_stack(kCompilerStackBytes, [&] { kernel->finish(); }); });
+  };
+  for_each_in_parallel(count, options.threads, finish, reporter(options, "compiling with LLVM", count));
 }
 
 std::int32_t run_kernel(const CompiledKernel& kernel, void* const* buffers, const std::int64_t* symbols,

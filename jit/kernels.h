@@ -32,6 +32,8 @@ class CompiledKernel : public std::enable_shared_from_this<CompiledKernel> {
   bool needs_llvm() const { return entry_.load() == nullptr && !interpreter_; }
   /// Brings the kernel to its final tier.
   void finish();
+  /// Whether that may take a noticeable part of a second.
+  bool is_slow_to_finish() const { return !is_final_ && compile_cycles_ > kNoticeableCycles; }
 
   /// As `KernelFunction`.
   std::int32_t operator()(void* const* buffers, const std::int64_t* symbols, std::int64_t begin,
@@ -49,6 +51,8 @@ class CompiledKernel : public std::enable_shared_from_this<CompiledKernel> {
   Backend backend() const;
 
  private:
+  static constexpr std::int64_t kNoticeableCycles = 100'000'000;
+
   void spend(std::int64_t cycles);
   void take_over(Code code);
 

@@ -6,8 +6,14 @@
 #include <atomic>
 #include <condition_variable>
 #include <deque>
+#include <fstream>
+#include <future>
 #include <memory>
+#include <sstream>
 #include <thread>
+#include <utility>
+
+#include "core/interrupt.h"
 
 namespace tenfuse::jit {
 namespace {
@@ -20,6 +26,7 @@ struct Compiles {
 
   std::deque<std::function<void()>> jobs;
   bool has_worker = false;
+  int abandonable = 0;
   bool exiting = false;
 };
 
@@ -60,8 +67,24 @@ void after_fork_in_child() {
   std::construct_at(&state.changed);
   state.forks_waiting = 0;
   state.has_worker = false;
+  state.abandonable = 0;
   state.mutex.unlock();
 }
+
+/// Whether this process was forked, with no `exec` since, and it or its parent has had threads.
+bool may_have_lost_threads() {
+  constexpr unsigned kForkedWithNoExec = 0x40;
+  constexpr int kFieldsBeforeFlags = 6;
+  std::string status;
+  std::getline(std::ifstream("/proc/self/stat"), status);
+  std::istringstream fields(status.substr(status.rfind(')') + 1));
+  for (int k = 0; k < kFieldsBeforeFlags; ++k) fields >> status;
+  unsigned flags = 0;
+  return fields >> flags && (flags & kForkedWithNoExec) != 0 && __libc_single_threaded == 0;
+}
+
+// The fork may have come before this library was loaded.
+[[maybe_unused]] const bool kLoadedAfterFork = threads_were_lost = may_have_lost_threads();
 
 // At load, because another library may start OpenMP's threads and fork before our first call.
 [[maybe_unused]] const int kForkHandlers = pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
@@ -91,7 +114,7 @@ void stop_background(void* /*unused*/) {
   if (state == nullptr || scope_depth > 0) return;
   std::unique_lock lock(state->mutex);
   state->exiting = true;
-  state->changed.wait(lock, [&] { return !state->has_worker; });
+  state->changed.wait(lock, [&] { return !state->has_worker && state->abandonable == 0; });
 }
 
 }  // namespace
@@ -124,6 +147,27 @@ void run_in_background(std::function<void()> job) noexcept try {
   state.has_worker = true;
   state.jobs.push_back(std::move(job));
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a job is never essential.
+}
+
+void run_abandonably(std::function<void()> job) {
+  Compiles& state = compiles();
+  auto task = std::make_shared<std::packaged_task<void()>>(std::move(job));
+  std::future<void> done = task->get_future();
+  try {
+    const std::scoped_lock lock(state.mutex);
+    std::thread([&state, task]() mutable {
+      (*std::exchange(task, nullptr))();
+      const std::scoped_lock ending(state.mutex);
+      --state.abandonable;
+      state.changed.notify_all();
+    }).detach();
+    ++state.abandonable;
+  } catch (const std::system_error&) {
+    (*task)();
+  }
+  task = nullptr;
+  while (done.wait_for(kInterruptInterval) != std::future_status::ready) poll_interrupt();
+  done.get();
 }
 
 }  // namespace tenfuse::jit

@@ -1,6 +1,7 @@
 #include "jit/setup.h"
 
 #include "core/fail.h"
+#include "core/interrupt.h"
 #include "jit/memory.h"
 
 namespace tenfuse::jit {
@@ -68,6 +69,7 @@ FixedMemory run_setup(const Plan& plan, CodeOptions options, const Threads& thre
   const auto count = static_cast<int>(plan.setup.size());
   const std::vector<std::int64_t> symbols(plan.symbols.size());
   for (int k = 0; k < count; ++k) {
+    poll_interrupt();
     const Step& step = plan.setup[k];
     std::vector<void*> buffers;
     for (const Slot& slot : step.buffers) {

@@ -41,7 +41,7 @@ Signature::Signature(const Plan& plan, std::vector<Place> places)
     return Layout{type.dtype, program_.add(type.sizes), program_.add(type.strides)};
   };
   for (const PlanInput& input : plan.inputs) {
-    inputs_.push_back({input.name, input.type, input.symbol, input.written});
+    inputs_.push_back({input.name, input.type, input.symbol, input.written, input.needs_own_strides});
     input_layouts_.push_back(layout_of(input.type));
     int_values_.push_back(input.symbol ? number(*input.symbol) : -1);
     if (!input.symbol) required_inputs_ = inputs_.size();

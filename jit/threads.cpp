@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "core/fail.h"
-#include "jit/process.h"
+#include "jit/spare_threads.h"
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
@@ -70,7 +70,6 @@ const int kProcessors = static_cast<int>(std::thread::hardware_concurrency());
 }  // namespace
 
 int Threads::available() const {
-  if (pool == nullptr && lost_its_threads()) return 1;
   if (limit > 0) return limit;
   return std::clamp(pool != nullptr ? pool->size() : omp_get_max_threads(), 1, kMaxThreads);
 }
@@ -80,6 +79,7 @@ void Threads::run(int count, ThreadPool::Task task, void* closure) const {
   if (pool != nullptr) return pool->run(count, run_task, &job);
   // The team is the same whatever the count: libgomp ends the threads that a smaller team leaves out.
   const int team = std::min(available(), std::max(kProcessors, omp_get_max_threads()));
+  if (!openmp_can_run(team)) return run_on_spare_threads(team, count, run_task, &job);
   job.handovers.store(0, std::memory_order_release);
   GOMP_parallel(run_team_member, &job, team, 0);
   job.handovers.load(std::memory_order_acquire);

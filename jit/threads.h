@@ -9,6 +9,8 @@
 namespace tenfuse::jit {
 
 inline constexpr int kMaxThreads = 1024;
+/// What a kernel's locals and spills may take, and the frames around it.
+inline constexpr std::size_t kKernelStackBytes = 160 * 1024;
 
 /// The threads that a call may use.
 struct Threads {

@@ -1,13 +1,16 @@
 #include "jit/views.h"
 
 #include <algorithm>
+#include <numeric>
+
+#include "jit/memory.h"
 
 namespace tenfuse::jit {
 namespace {
 
 struct Span {
-  std::uintptr_t begin = 0;
-  std::uintptr_t end = 0;
+  std::uintptr_t begin;
+  std::uintptr_t end;
 };
 
 Span span_of(const TensorView& view) {
@@ -22,42 +25,62 @@ Span span_of(const TensorView& view) {
   return {begin, begin + (last + 1) * size_of(view.dtype)};
 }
 
-/// Whether `test` holds for the address of some element.
-template <typename Test>
-bool any_element(const Tensor& tensor, std::size_t axis, std::uintptr_t address, Test& test) {
-  if (axis == tensor.sizes().size()) return test(address);
+template <typename Visit>
+void for_each_element(const Tensor& tensor, std::size_t axis, std::uintptr_t address, const Visit& visit) {
+  if (axis == tensor.sizes().size()) return visit(address);
   const std::int64_t step = tensor.strides()[axis] * size_of(tensor.dtype());
-  for (std::int64_t k = 0; k < tensor.sizes()[axis]; ++k) {
-    if (any_element(tensor, axis + 1, address + k * step, test)) return true;
-  }
-  return false;
+  const std::int64_t count = step == 0 ? std::min<std::int64_t>(tensor.sizes()[axis], 2) : tensor.sizes()[axis];
+  for (std::int64_t k = 0; k < count; ++k) for_each_element(tensor, axis + 1, address + k * step, visit);
 }
 
-/// The elements of one view that have been seen.
+/// The bytes of a span that some views reach, in units that none of their elements splits.
 class Footprint {
  public:
-  explicit Footprint(const TensorView& view)
-      : span_(span_of(view)), element_(size_of(view.dtype)), seen_((span_.end - span_.begin) / element_) {}
+  Footprint(Span span, std::size_t unit) : begin_(span.begin), unit_(unit), seen_((span.end - span.begin) / unit) {}
 
-  /// Returns whether it had been seen before.
-  bool mark(std::uintptr_t address) {
-    const bool before = contains(address);
-    seen_[(address - span_.begin) / element_] = true;
-    return before;
-  }
-  bool contains(std::uintptr_t address) const {
-    return address >= span_.begin && address < span_.end && seen_[(address - span_.begin) / element_];
+  /// Whether the view reaches a byte that was marked, also by itself if it is to `mark` its own.
+  bool meets(const TensorView& view, bool mark) {
+    const std::size_t units = size_of(view.dtype) / unit_;
+    bool met = false;
+    for_each_element(tensor_of(view), 0, reinterpret_cast<std::uintptr_t>(view.data), [&](std::uintptr_t address) {
+      for (std::size_t k = 0; k < units; ++k) {
+        auto seen = seen_[(address - begin_) / unit_ + k];
+        met = met || seen;
+        if (mark) seen = true;
+      }
+    });
+    return met;
   }
 
  private:
-  Span span_;
-  std::size_t element_;
+  std::uintptr_t begin_;
+  std::size_t unit_;
   std::vector<bool> seen_;
 };
 
-template <typename Test>
-bool any_element(const TensorView& view, Test test) {
-  return any_element(tensor_of(view), 0, reinterpret_cast<std::uintptr_t>(view.data), test);
+struct Placed {
+  Span span;
+  std::size_t position;
+  bool is_written;
+};
+
+/// For views whose spans form one stretch, none of which overlaps itself if it is written.
+std::optional<std::pair<std::size_t, std::size_t>> find_within(std::span<const TensorView> views,
+                                                               std::span<Placed> cluster, Span whole) {
+  std::size_t unit = 0;
+  for (const Placed& each : cluster)
+    unit = std::gcd(unit, std::gcd<std::size_t>(size_of(views[each.position].dtype), each.span.begin - whole.begin));
+  std::ranges::stable_partition(cluster, &Placed::is_written);
+  if (!cluster.front().is_written) return std::nullopt;
+  Footprint written(whole, unit);
+  const auto late =
+      std::ranges::find_if(cluster, [&](const Placed& x) { return written.meets(views[x.position], x.is_written); });
+  if (late == cluster.end()) return std::nullopt;
+  Footprint its_own(whole, unit);
+  its_own.meets(views[late->position], true);
+  const auto early =
+      std::ranges::find_if(cluster, [&](const Placed& x) { return its_own.meets(views[x.position], false); });
+  return std::pair(early->position, late->position);
 }
 
 }  // namespace
@@ -68,17 +91,24 @@ bool spans_overlap(const TensorView& a, const TensorView& b) {
   return first.begin < second.end && second.begin < first.end;
 }
 
-bool elements_overlap(const TensorView& a, const TensorView& b) {
-  if (!spans_overlap(a, b)) return false;
-  if (size_of(a.dtype) < size_of(b.dtype)) return elements_overlap(b, a);
-  Footprint footprint(a);
-  any_element(a, [&](std::uintptr_t address) {
-    footprint.mark(address);
-    return false;
-  });
-  return any_element(b, [&](std::uintptr_t address) {
-    return footprint.contains(address) || footprint.contains(address + size_of(b.dtype) - 1);
-  });
+std::optional<std::pair<std::size_t, std::size_t>> find_overlap(std::span<const TensorView> views,
+                                                                const std::function<bool(std::size_t)>& is_written) {
+  Scratch<Placed, 32> memory(views.size());
+  std::size_t count = 0;
+  for (std::size_t k = 0; k < views.size(); ++k) {
+    if (is_written(k) && overlaps_itself(views[k])) return std::pair(k, k);
+    if (const Span span = span_of(views[k]); span.end != 0) memory.data()[count++] = {span, k, is_written(k)};
+  }
+  const std::span<Placed> placed(memory.data(), count);
+  std::ranges::sort(placed, {}, [](const Placed& each) { return each.span.begin; });
+  for (std::size_t first = 0, last = 0; first < count; first = last) {
+    Span whole = placed[first].span;
+    for (++last; last < count && placed[last].span.begin < whole.end; ++last)
+      whole.end = std::max(whole.end, placed[last].span.end);
+    if (last - first < 2) continue;
+    if (const auto pair = find_within(views, placed.subspan(first, last - first), whole)) return pair;
+  }
+  return std::nullopt;
 }
 
 bool overlaps_itself(const TensorView& view) {
@@ -94,9 +124,7 @@ bool overlaps_itself(const TensorView& view) {
     }
     nested &= view.sizes[axis] == 1 || view.strides[axis] > reach;
   }
-  if (nested) return false;
-  Footprint footprint(view);
-  return any_element(view, [&](std::uintptr_t address) { return footprint.mark(address); });
+  return !nested && Footprint(span_of(view), size_of(view.dtype)).meets(view, true);
 }
 
 }  // namespace tenfuse::jit

@@ -74,6 +74,8 @@ struct InputInfo {
   std::optional<Size> value;
   /// A call changes it.
   bool written = false;
+  /// The graph can tell its strides, so a call with others is refused.
+  bool needs_own_strides = false;
 };
 
 /// A tensor that owns nothing, not even its sizes. Null strides mean contiguous.
@@ -91,6 +93,9 @@ TENFUSE_API TensorView view_of(const Tensor& tensor);
 /// The same memory, which `storage` or else the caller keeps alive.
 TENFUSE_API Tensor tensor_of(const TensorView& view, std::shared_ptr<const Storage> storage = nullptr);
 
+/// Returns memory for an output of this dtype, these sizes and these strides.
+using OutputAllocator = std::function<void*(std::size_t output, const TensorView& wanted)>;
+
 /// One call of a kernel within a graph.
 struct StepProfile {
   std::string kernel;
@@ -106,7 +111,7 @@ struct StepProfile {
 ///
 /// Each call takes `threads`, where 0 means `CompileOptions::threads`, and throws `Error` for inputs that do not fit
 /// and for a failed check, such as an index out of range. Inputs may have any strides: where they are not those of
-/// `inputs()`, the call makes a copy.
+/// `inputs()`, the call makes a copy, unless the graph could tell.
 class TENFUSE_API CompiledGraph {
  public:
   explicit CompiledGraph(std::shared_ptr<const jit::Executable> executable) : executable_(std::move(executable)) {}
@@ -126,6 +131,8 @@ class TENFUSE_API CompiledGraph {
   /// As `operator()`, with no use of the heap once the pool is warm. Fills `outputs`; the caller passes the `data` of
   /// each to `release_output`, and until then its sizes and strides stay valid.
   void call_views(std::span<const TensorView> inputs, std::span<TensorView> outputs, int threads = 0) const;
+  /// As `call_views`, into memory that `allocate` gives for each output in turn, once the inputs are checked.
+  void call_allocating(std::span<const TensorView> inputs, const OutputAllocator& allocate, int threads = 0) const;
   /// The cheapest call. `buffers` are the inputs and then the outputs, with exactly the compiled strides; one that is
   /// written overlaps no other, and an int's is not read. `sizes` are the values of `symbols()`.
   void call_raw(void* const* buffers, const std::int64_t* sizes = nullptr, int threads = 0) const;

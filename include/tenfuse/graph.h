@@ -29,7 +29,11 @@ struct GraphAccess;
 }
 
 using NamedTensors = std::map<std::string, Tensor, std::less<>>;
-using WarningHandler = std::function<void(const Place& place, const std::string& message)>;
+
+struct ParseOptions {
+  /// Takes a constant that PyTorch seems to have printed with too few digits as it stands, instead of refusing it.
+  bool accept_rounded = false;
+};
 
 struct PrintOptions {
   /// A constant with more elements prints as its key alone; `Graph::weights` has the values. By default all print.
@@ -46,9 +50,8 @@ class TENFUSE_API Graph {
   Graph& operator=(Graph other) noexcept;
   ~Graph();
 
-  /// Reads what `print(f.inlined_graph)` or `str()` gives. `file` goes into messages. `warn` is told of each
-  /// constant that PyTorch may have printed with too few digits.
-  static Graph parse(std::string_view text, const std::string& file = "", const WarningHandler& warn = nullptr);
+  /// Reads what `print(f.inlined_graph)` or `str()` gives. `file` goes into messages.
+  static Graph parse(std::string_view text, const std::string& file = "", const ParseOptions& options = {});
 
   /// IR text that parses to the same graph.
   std::string str(const PrintOptions& options = {}) const;
@@ -62,6 +65,8 @@ class TENFUSE_API Graph {
 
   /// The constants that `str(options)` leaves out, by key.
   NamedTensors weights(const PrintOptions& options) const;
+  /// The keys that `bind_weights` looks for.
+  std::vector<std::string> unbound_keys() const;
   /// Makes a constant of each module attribute, and each constant printed by key, that `weights` has under its
   /// `state_dict` key. Returns whether there was one.
   bool bind_weights(const NamedTensors& weights);
@@ -96,6 +101,7 @@ class TENFUSE_API GraphBuilder {
 
    private:
     friend class GraphBuilder;
+    friend class Importer;
     struct Made {
       ir::Value* value;
       std::weak_ptr<const Graph> graph;
@@ -133,6 +139,7 @@ class TENFUSE_API GraphBuilder {
   Graph finish(const std::vector<Value>& outputs);
 
  private:
+  friend class Importer;
   ir::Value* resolve(const Value& value);
   Value wrap(ir::Value* value) const;
 

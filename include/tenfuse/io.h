@@ -33,21 +33,31 @@ struct Model {
   Structure outputs;
 };
 
-/// Reads an archive of `torch.export.save`, or IR text; the content tells which. An archive's weights are mapped, so
-/// the file must not be overwritten in place while they are in use.
-TENFUSE_API Model load_model(const std::string& path, const WarningHandler& warn = nullptr,
-                             const OpTable* ops = nullptr);
+struct LoadOptions {
+  /// Null for the built-in ops.
+  const OpTable* ops = nullptr;
+  /// Maps the file, so that its pages are shared and read as they are needed. It must then not be overwritten in place
+  /// while its tensors are in use. By default they own their memory.
+  bool mmap = false;
+  /// See `ParseOptions`.
+  bool accept_rounded = false;
+  /// Of a tensor file: a tensor of a dtype that tenfuse lacks is left out, unless this is null or holds for its name.
+  std::function<bool(std::string_view name)> wanted;
+};
 
-inline Graph load_graph(const std::string& path, const WarningHandler& warn = nullptr) {
-  return load_model(path, warn).graph;
+/// Reads an archive of `torch.export.save`, or IR text; the content tells which.
+TENFUSE_API Model load_model(const std::string& path, const LoadOptions& options = {});
+
+inline Graph load_graph(const std::string& path, const LoadOptions& options = {}) {
+  return load_model(path, options).graph;
 }
 
 /// Writes IR text. On failure, a file that was at `path` stays as it was.
 TENFUSE_API void save_graph(const std::string& path, const Graph& graph);
 
-/// Maps a safetensors file. Writing to a tensor does not change the file. Integers `NAME` beside `NAME.scale` and
+/// Reads a safetensors file. Writing to a tensor does not change the file. Integers `NAME` beside `NAME.scale` and
 /// `NAME.zero_point`, of one element each, are a quantized tensor.
-TENFUSE_API NamedTensors load_tensors(const std::string& path);
+TENFUSE_API NamedTensors load_tensors(const std::string& path, const LoadOptions& options = {});
 
 /// On failure, a file that was at `path` stays as it was.
 TENFUSE_API void save_tensors(const std::string& path, const NamedTensors& tensors);

@@ -33,12 +33,19 @@ class TENFUSE_API OpArguments {
   bool flag(int position) const;
   std::string text(int position) const;
 
+  /// Each is proved now, refused now with `fault`, or checked at every call.
+  void require_le(const Size& a, const Size& b, const std::string& fault) const;
+  void require_equal(const Size& a, const Size& b, const std::string& fault) const;
+  /// The same, for the sizes of a tensor argument.
+  void require_sizes(int position, const Sizes& sizes) const;
+
  private:
   const ops::Call* call_;
 };
 
 /// Builds an op's results with `compute`, `reduce` or `external_call`, and throws `Error` for arguments that it cannot
-/// take. It is also the op's type rule, so it may be called several times for one node.
+/// take. It is also the op's type rule, so it may be called several times for one node. A read outside a buffer is an
+/// error: when the graph is compiled if the sizes tell, and otherwise at the call.
 using OpFunction = std::function<std::vector<Buffer>(const OpArguments&)>;
 
 /// The built-in ops and those added to this value. Copies are cheap and independent.

@@ -15,7 +15,9 @@ struct TENFUSE_API Target {
   std::string cpu;
   InstructionSet instruction_set = InstructionSet::avx2;
 
-  /// This machine. Throws `Error` on an x86 processor without AVX2 and FMA.
+  /// Whether this machine runs generated code: an x86 processor needs the level x86-64-v3.
+  static bool has_host();
+  /// This machine. Throws `Error` if it does not.
   static Target host();
   /// An empty triple is the host's. An empty CPU is the portable tuned level: x86-64-v3, or generic AArch64.
   static Target named(const std::string& triple, const std::string& cpu = "");

@@ -83,6 +83,8 @@ class TENFUSE_API Tensor {
   Tensor quantized(Quantization quantization) const;
   /// This tensor if it is contiguous, or else a copy that is.
   Tensor contiguous() const;
+  /// A copy with no gap or overlap, and the axes in the same order in memory.
+  Tensor dense_copy() const;
   /// Writes `source`'s values here. The dtypes and sizes must be equal.
   void copy_from(const Tensor& source) const;
 

@@ -1,27 +1,33 @@
 #include "arrays.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "tenfuse/dlpack.h"
+#include "torch.h"
 
 namespace tenfuse::python {
 namespace {
 
 constexpr auto kDTypeCount = static_cast<std::size_t>(DType::float64) + 1;
 
-DType dtype_of(std::uint8_t code, std::uint8_t bits, const std::string& name) {
+DType dtype_of(DLDataType type, const std::string& name) {
   for (std::size_t i = kDTypeCount; i-- > 0;) {
     const DLDataType known = to_dlpack(static_cast<DType>(i));
-    if (known.code == code && known.bits == bits) return static_cast<DType>(i);
+    if (known.code == type.code && known.bits == type.bits && type.lanes == 1) return static_cast<DType>(i);
   }
   throw Error("'" + name + "' has a dtype that tenfuse lacks; it has bool, uint8, int8 to int64, and the four floats");
 }
 
-void check_memory(const TensorView& view, int device, const std::string& name) {
+bool lacks_memory(const TensorView& view) {
+  return view.data == nullptr && std::find(view.sizes, view.sizes + view.rank, 0) == view.sizes + view.rank;
+}
+
+void check_device(int device, const std::string& name) {
   if (device != kDLCPU) throw Error("'" + name + "' is not on the CPU; move it there with .cpu()");
-  const bool is_empty = std::find(view.sizes, view.sizes + view.rank, 0) != view.sizes + view.rank;
-  if (view.data == nullptr && !is_empty) throw Error("'" + name + "' has no memory; pass a plain tensor");
 }
 
 TensorView view_through(const DLPackExchangeAPI& exchange, nb::handle object, const std::string& name) {
@@ -30,11 +36,49 @@ TensorView view_through(const DLPackExchangeAPI& exchange, nb::handle object, co
     nb::python_error cause;
     nb::raise_from(cause, PyExc_TypeError, "'%s' must be a plain, strided tensor on the CPU", name.c_str());
   }
-  const TensorView view{static_cast<char*>(tensor.data) + tensor.byte_offset,
-                        dtype_of(tensor.dtype.code, tensor.dtype.bits, name), tensor.ndim, tensor.shape,
-                        tensor.strides};
-  check_memory(view, tensor.device.device_type, name);
-  return view;
+  check_device(tensor.device.device_type, name);
+  return {static_cast<char*>(tensor.data) + tensor.byte_offset, dtype_of(tensor.dtype, name), tensor.ndim, tensor.shape,
+          tensor.strides};
+}
+
+[[noreturn]] void refuse_to_write(const std::string& name, const char* why) {
+  throw Error("the graph changes '" + name + "', which " + why + "; pass a copy");
+}
+
+/// The array, or else a copy that DLPack can describe, with strides that are not negative.
+nb::object plain_array(nb::handle array, const std::string& name, bool written) {
+  const nb::object dtype = array.attr("dtype");
+  const auto width = std::max<std::int64_t>(nb::cast<std::int64_t>(dtype.attr("itemsize")), 1);
+  bool is_plain = nb::cast<bool>(dtype.attr("isnative")) && nb::cast<bool>(array.attr("flags").attr("aligned"));
+  for (const nb::handle stride : array.attr("strides")) {
+    const auto bytes = nb::cast<std::int64_t>(stride);
+    is_plain = is_plain && bytes >= 0 && bytes % width == 0;
+  }
+  if (is_plain) return nb::borrow(array);
+  if (written) refuse_to_write(name, "is reversed, misaligned or not in this machine's byte order");
+  return array.attr("astype")(dtype.attr("newbyteorder")("="), "C");
+}
+
+/// The capsule of an object that is neither a tensor nor a NumPy array, once its header allows the use.
+nb::object checked_capsule(nb::handle object, const std::string& name, bool written) {
+  nb::object capsule;
+  try {
+    capsule =
+        object.attr("__dlpack__")(nb::arg("max_version") = nb::make_tuple(DLPACK_MAJOR_VERSION, DLPACK_MINOR_VERSION));
+  } catch (const nb::python_error& error) {
+    // A producer from before DLPack 1.0 has no such keyword.
+    if (!error.matches(PyExc_TypeError)) throw;
+    return object.attr("__dlpack__")();
+  }
+  constexpr const char* kVersioned = "dltensor_versioned";
+  if (PyCapsule_IsValid(capsule.ptr(), kVersioned) == 0) return capsule;
+  const auto& managed = *static_cast<DLManagedTensorVersioned*>(PyCapsule_GetPointer(capsule.ptr(), kVersioned));
+  if (managed.version.major != DLPACK_MAJOR_VERSION)
+    throw Error("'" + name + "' has DLPack version " + std::to_string(managed.version.major) + ", and tenfuse reads 1");
+  if (written && (managed.flags & DLPACK_FLAG_BITMASK_IS_COPIED) != 0)
+    refuse_to_write(name, "gives only a copy of its memory");
+  if (written && (managed.flags & DLPACK_FLAG_BITMASK_READ_ONLY) != 0) refuse_to_write(name, "is read-only");
+  return capsule;
 }
 
 template <typename Framework>
@@ -58,50 +102,67 @@ const DLPackExchangeAPI* exchange_of(PyTypeObject* type) {
 }
 
 TensorView Borrower::view(nb::handle object, const std::string& name, bool written) {
+  TensorView view;
   if (const DLPackExchangeAPI* exchange = exchange_of(Py_TYPE(object.ptr()))) {
     if (exchange_ == nullptr) exchange_ = exchange;
-    return view_through(*exchange, object, name);
+    view = view_tensor(*exchange, object, name, written);
+  } else {
+    view = nb::isinstance<Tensor>(object) ? view_of(*nb::inst_ptr<Tensor>(object)) : view_array(object, name, written);
   }
-  if (nb::isinstance<Tensor>(object)) return view_of(*nb::inst_ptr<Tensor>(object));
+  if (lacks_memory(view)) throw Error("'" + name + "' has no memory; pass a plain tensor");
+  return view;
+}
 
+TensorView Borrower::view_tensor(const DLPackExchangeAPI& exchange, nb::handle object, const std::string& name,
+                                 bool written) {
+  const TensorView view = view_through(exchange, object, name);
+  // DLPack carries a tensor's memory, and not that PyTorch has put off negating it, or filling it with zeros.
+  const Torch* torch = Torch::loaded();
+  if (torch == nullptr || !torch->is_tensor(object)) return view;
+  if (lacks_memory(view) ? !nb::cast<bool>(object.attr("_is_zerotensor")()) : !torch->is_negated(object)) return view;
+  if (written) refuse_to_write(name, "is negated or zero only by a flag");
+  return view_through(exchange, copies_.emplace_back(object.attr("clone")()), name);
+}
+
+TensorView Borrower::view_array(nb::handle object, const std::string& name, bool written) {
+  nb::object source = nb::borrow(object);
+  const bool is_numpy = nb::hasattr(nb::handle(Py_TYPE(object.ptr())), "__array_finalize__");
+  if (is_numpy) {
+    source = plain_array(object, name, written);
+  } else if (nb::hasattr(object, "__dlpack__")) {
+    source = checked_capsule(object, name, written);
+  }
   nb::ndarray<nb::ro> array;
-  if (!nb::try_cast(object, array, false) || !array.is_valid()) {
+  if (!nb::try_cast(source, array, false) || !array.is_valid()) {
     const std::string found = nb::inst_name(object).c_str();
     throw nb::type_error(("'" + name + "' must be a tensor or a NumPy array of numbers, not " + found).c_str());
   }
-  if (nb::ndarray<> writable; written && !nb::try_cast(object, writable, false)) {
-    throw Error("the graph changes '" + name + "', which is read-only; pass a copy");
-  }
-  // NumPy's strides may be negative, and ours may not.
-  const bool is_reversed =
-      std::any_of(array.stride_ptr(), array.stride_ptr() + array.ndim(), [](auto s) { return s < 0; });
-  if (is_reversed && !written && nb::hasattr(object, "copy"))
-    array = nb::cast<nb::ndarray<nb::ro>>(object.attr("copy")());
+  if (nb::ndarray<> writable; written && !PyCapsule_CheckExact(source.ptr()) && !nb::try_cast(source, writable, false))
+    refuse_to_write(name, "is read-only");
   held_.push_back(array);
-  const TensorView view{const_cast<void*>(array.data()), dtype_of(array.dtype().code, array.dtype().bits, name),
-                        static_cast<int>(array.ndim()), array.shape_ptr(), array.stride_ptr()};
-  check_memory(view, array.device_type(), name);
-  return view;
+  check_device(array.device_type(), name);
+  const auto [code, bits, lanes] = array.dtype();
+  return {const_cast<void*>(array.data()), dtype_of({code, bits, lanes}, name), static_cast<int>(array.ndim()),
+          array.shape_ptr(), array.stride_ptr()};
 }
 
 Tensor copy_of(nb::handle object, const std::string& name) {
   Borrower borrower;
-  const Tensor source = tensor_of(borrower.view(object, name));
-  std::vector<std::pair<std::int64_t, std::int64_t>> axes;
-  for (std::size_t i = 0; i < source.sizes().size(); ++i) axes.emplace_back(source.strides()[i], source.sizes()[i]);
-  std::ranges::sort(axes);
-  bool is_dense = source.numel() > 0;
-  for (std::int64_t expected = 1; const auto& [stride, size] : axes) {
-    is_dense = is_dense && (size == 1 || stride == expected);
-    expected *= size;
-  }
-  Tensor copy = Tensor::empty(source.dtype(), source.sizes(), is_dense ? source.strides() : Shape());
-  if (is_dense) {
-    std::memcpy(copy.data(), source.data(), source.span_bytes());
-  } else {
-    copy.copy_from(source);
-  }
-  return copy;
+  return tensor_of(borrower.view(object, name)).dense_copy();
+}
+
+void* allocate_tensor(const Torch& torch, const TensorView& wanted, nb::object& tensor) {
+  constexpr std::uintptr_t kHugePage = std::uintptr_t{2} << 20U;
+  tensor = torch.empty(wanted);
+  void* data = view_through(*exchange_of(torch.tensor_type()), tensor, "a result").data;
+  // Faulting in fresh small pages costs more than most kernels.
+  const auto first = reinterpret_cast<std::uintptr_t>(data);
+  const std::uintptr_t bytes =
+      std::accumulate(wanted.sizes, wanted.sizes + wanted.rank, std::int64_t{size_of(wanted.dtype)}, std::multiplies());
+  const std::uintptr_t begin = (first + kHugePage - 1) / kHugePage * kHugePage;
+  const std::uintptr_t end = (first + bytes) / kHugePage * kHugePage;
+  if (begin < end) madvise(reinterpret_cast<void*>(begin), end - begin, MADV_HUGEPAGE);
+  return data;
 }
 
 nb::object adopt_output(const TensorView& output, const DLPackExchangeAPI* exchange) {
@@ -135,6 +196,9 @@ void bind_tensor(nb::module_& module) {
   }
 
   nb::class_<Tensor>(module, "Tensor", "Memory that tenfuse owns. `torch.from_dlpack` and NumPy's give a view of it.")
+      .def("__init__",
+           [](Tensor* self, nb::handle source, const std::string& name) { new (self) Tensor(copy_of(source, name)); })
+      .def_prop_ro("address", [](const Tensor& self) { return reinterpret_cast<std::uintptr_t>(self.data()); })
       .def("__repr__", [](const Tensor& self) { return "<tenfuse tensor " + self.type().str() + ">"; })
       .def("__dlpack_device__", [](const Tensor&) { return nb::make_tuple(static_cast<int>(kDLCPU), 0); })
       .def("__dlpack__",

@@ -10,6 +10,8 @@
 
 namespace tenfuse::python {
 
+class Torch;
+
 /// The C interface of a tensor type such as PyTorch's, or null. It costs a small part of what `__dlpack__` does.
 const DLPackExchangeAPI* exchange_of(PyTypeObject* type);
 
@@ -24,12 +26,19 @@ class Borrower {
   bool saw_other_arrays() const { return !held_.empty(); }
 
  private:
+  TensorView view_tensor(const DLPackExchangeAPI& exchange, nb::handle object, const std::string& name, bool written);
+  TensorView view_array(nb::handle object, const std::string& name, bool written);
+
   const DLPackExchangeAPI* exchange_ = nullptr;
   std::vector<nb::ndarray<nb::ro>> held_;
+  std::vector<nb::object> copies_;
 };
 
 /// With memory of its own, and the same strides if they leave no gap.
 Tensor copy_of(nb::handle object, const std::string& name);
+
+/// Makes `tensor` a new tensor of PyTorch's own, and returns its memory.
+void* allocate_tensor(const Torch& torch, const TensorView& wanted, nb::object& tensor);
 
 /// Takes over an output of `call_views`, even if it throws. With no exchange, the result is a NumPy array.
 nb::object adopt_output(const TensorView& output, const DLPackExchangeAPI* exchange);

@@ -1,10 +1,13 @@
 // The call from Python to native code. A call on small tensors runs no Python frame and, on our side, allocates only
 // what hands each output over.
 
+#include <algorithm>
 #include <array>
+#include <cstring>
 #include <numeric>
 
 #include "arrays.h"
+#include "torch.h"
 
 namespace tenfuse::python {
 namespace {
@@ -51,12 +54,9 @@ std::optional<TensorView> view_number(PyObject* object, const TensorType& type, 
   return TensorView{&number, type.dtype};
 }
 
-/// Null unless the user has imported it.
-nb::object torch_module() { return nb::steal(PyImport_GetModule(nb::str("torch").ptr())); }
-
 int thread_count() {
-  const nb::object torch = torch_module();
-  return torch && !torch.is_none() ? nb::cast<int>(torch.attr("get_num_threads")()) : 0;
+  const Torch* torch = Torch::loaded();
+  return torch != nullptr ? torch->thread_count() : 0;
 }
 
 Backend backend_named(const std::string& name) {
@@ -69,64 +69,88 @@ Backend backend_named(const std::string& name) {
 
 CompiledGraph compile_unlocked(const Graph& graph, const std::string& tier, bool exact) {
   const CompileOptions options{.backend = backend_named(tier), .pass_options = {.exact = exact}};
-  const nb::gil_scoped_release unlocked;
+  const Unlocked unlocked;
   return compile(graph, options);
 }
 
 /// How a call returns its outputs. `nested` hands a list of them to the subclass's `_nest`.
 enum class Returns : std::uint8_t { single, tuple, list, nested };
 
-/// The base of the Python classes that are called. A call that is not simply `arity` positional arguments, with the
-/// very objects of `fixed` at their positions, goes to the subclass's `_redirect`.
+/// An argument whose values were compiled in.
+struct Frozen {
+  std::size_t position = 0;
+  nb::object object;
+  /// What tells that it has changed since: its version, or a copy. With neither, it is trusted.
+  std::optional<std::int64_t> version;
+  std::optional<Tensor> copy;
+
+  bool has_changed() const {
+    if (version) return Torch::loaded()->version_of(object) != *version;
+    if (!copy) return false;
+    Borrower borrower;
+    const TensorView now = borrower.view(object, "a buffer");
+    return now.dtype != copy->dtype() || !std::ranges::equal(std::span(now.sizes, now.rank), copy->sizes()) ||
+           !std::ranges::equal(std::span(now.strides, now.rank), copy->strides()) ||
+           std::memcmp(now.data, copy->data(), copy->span_bytes()) != 0;
+  }
+};
+
+/// The base of the Python classes that are called. Its subclass has these methods:
+///
+/// - `_redirect` gets a call that is not simply `arity` positional arguments, with the frozen ones as they were.
+/// - `_recover(error, args, kwargs)` gets a call that failed.
+/// - `_check_modes(inputs)` hears of a call under autocast, or with an input that may need a gradient. A region of
+///   `torch.compile` is spared that, and its results are tensors of PyTorch's own.
 class Function {
  public:
   using Objects = std::span<PyObject* const>;
 
   Function(const Graph& graph, const std::string& tier, bool exact) : compiled_(compile_unlocked(graph, tier, exact)) {}
 
-  /// `sources` has, for each of the graph's inputs, the position of its argument or else the object itself.
-  void connect(const nb::list& sources, int arity, const nb::dict& fixed, Returns returns, nb::handle tensor_type) {
+  /// `sources` has, for each of the graph's inputs, the position of its argument, or else a dict and its key there.
+  void connect(const nb::list& sources, int arity, Returns returns, bool is_region) {
     if (sources.size() != compiled_.inputs().size()) throw nb::value_error("one source for each input is needed");
     sources_.clear();
-    fixed_.clear();
     for (const nb::handle source : sources) {
       sources_.push_back(nb::isinstance<nb::int_>(source) ? Source{nb::cast<std::size_t>(source)}
-                                                          : Source{0, nb::borrow(source)});
+                                                          : Source{0, nb::borrow(source[0]), nb::borrow(source[1])});
     }
-    for (const auto& [position, object] : fixed)
-      fixed_.push_back({nb::cast<std::size_t>(position), nb::borrow(object)});
     arity_ = arity;
     returns_ = returns;
-    if (tensor_type.is_type()) usual_exchange_ = exchange_of(reinterpret_cast<PyTypeObject*>(tensor_type.ptr()));
+    is_region_ = is_region;
+    if (const Torch* torch = Torch::loaded()) usual_exchange_ = exchange_of(torch->tensor_type());
+  }
+
+  void freeze(Frozen frozen) { frozen_.push_back(std::move(frozen)); }
+
+  std::vector<std::size_t> changed() const {
+    std::vector<std::size_t> positions;
+    for (const Frozen& each : frozen_) {
+      if (each.has_changed()) positions.push_back(each.position);
+    }
+    return positions;
   }
 
   const CompiledGraph& compiled() const { return compiled_; }
 
   bool takes(Objects arguments) const {
-    if (std::ssize(arguments) != arity_) return false;
-    for (const Source& each : fixed_) {
-      if (each.position >= arguments.size() || arguments[each.position] != each.object.ptr()) return false;
-    }
-    return true;
+    return std::ssize(arguments) == arity_ && std::ranges::all_of(frozen_, [&](const Frozen& each) {
+             return each.position < arguments.size() && arguments[each.position] == each.object.ptr() &&
+                    !each.has_changed();
+           });
   }
 
   nb::object run(nb::handle self, Objects arguments) const {
+    SmallArray<nb::object> objects(sources_.size());
+    for (std::size_t i = 0; i < sources_.size(); ++i) objects.span()[i] = object_for(i, arguments);
+    const Torch* torch = Torch::loaded();
+    if (torch != nullptr && !is_region_) check_modes(*torch, self, objects.span());
     Borrower borrower;
     SmallArray<TensorView> inputs(sources_.size());
     SmallArray<Number> numbers(sources_.size());
-    view_inputs(arguments, borrower, inputs.span(), numbers.span());
-    SmallArray<TensorView> outputs(compiled_.outputs().size());
-    if (is_heavy(inputs.span())) {
-      const int threads = thread_count();
-      const nb::gil_scoped_release unlocked;
-      compiled_.call_views(inputs.span(), outputs.span(), threads);
-    } else {
-      compiled_.call_views(inputs.span(), outputs.span());
-    }
-    const DLPackExchangeAPI* exchange = borrower.exchange();
-    if (exchange == nullptr && !borrower.saw_other_arrays()) exchange = usual_exchange_;
-    nb::object result = adopt_all(outputs.span(), exchange);
-    note_writes(arguments);
+    view_inputs(objects.span(), borrower, inputs.span(), numbers.span());
+    nb::object result = is_region_ ? call_into_tensors(*torch, inputs.span()) : call_into_pool(inputs.span(), borrower);
+    if (torch != nullptr && writes_) note_writes(*torch, objects.span());
     return returns_ == Returns::nested ? self.attr("_nest")(result) : result;
   }
 
@@ -135,11 +159,13 @@ class Function {
     Borrower borrower;
     std::vector<TensorView> views(sources_.size());
     std::vector<Number> numbers(sources_.size());
-    view_inputs(arguments, borrower, views, numbers);
+    std::vector<nb::object> objects;
+    for (std::size_t i = 0; i < views.size(); ++i) objects.push_back(object_for(i, arguments));
+    view_inputs(objects, borrower, views, numbers);
     std::vector<Tensor> inputs;
     for (std::size_t i = 0; i < views.size(); ++i) {
-      const InputInfo& input = compiled_.inputs()[i];
-      inputs.push_back(input.written ? copy_of(object_for(i, arguments), input.name) : tensor_of(views[i]));
+      const Tensor given = tensor_of(views[i]);
+      inputs.push_back(compiled_.inputs()[i].written ? given.dense_copy() : given);
     }
     nb::list steps;
     for (const StepProfile& step : compiled_.profile(inputs, thread_count())) {
@@ -151,7 +177,8 @@ class Function {
  private:
   struct Source {
     std::size_t position = 0;
-    nb::object object;
+    nb::object dict;
+    nb::object key;
   };
 
   /// The estimate of the work does not know a dynamic graph's sizes, so large inputs count too.
@@ -163,34 +190,73 @@ class Function {
     return cycles > kWorkWorthUnlocking;
   }
 
-  PyObject* object_for(std::size_t input, Objects arguments) const {
+  nb::object object_for(std::size_t input, Objects arguments) const {
     const Source& source = sources_[input];
-    if (source.object) return source.object.ptr();
+    if (source.dict) return source.dict[source.key];
     if (source.position >= arguments.size()) throw nb::type_error("too few arguments");
-    return arguments[source.position];
+    return nb::borrow(arguments[source.position]);
   }
 
-  void view_inputs(Objects arguments, Borrower& borrower, std::span<TensorView> views,
+  void check_modes(const Torch& torch, nb::handle self, std::span<const nb::object> objects) const {
+    bool is_needed = torch.has_mode();
+    for (std::size_t i = 0; i < objects.size() && !is_needed; ++i)
+      is_needed = !sources_[i].dict && torch.is_tensor(objects[i]) && torch.requires_grad(objects[i]);
+    if (is_needed) self.attr("_check_modes")(std::vector(objects.begin(), objects.end()));
+  }
+
+  void view_inputs(std::span<const nb::object> objects, Borrower& borrower, std::span<TensorView> views,
                    std::span<Number> numbers) const {
     const std::vector<InputInfo>& inputs = compiled_.inputs();
     for (std::size_t i = 0; i < views.size(); ++i) {
-      PyObject* object = object_for(i, arguments);
-      const auto number = view_number(object, inputs[i].type, numbers[i]);
-      views[i] = number ? *number : borrower.view(object, inputs[i].name, inputs[i].written);
+      const auto number = view_number(objects[i].ptr(), inputs[i].type, numbers[i]);
+      views[i] = number ? *number : borrower.view(objects[i], inputs[i].name, inputs[i].written);
     }
   }
 
-  /// Autograd must learn that a tensor which it saved has changed.
-  void note_writes(Objects arguments) const {
-    const std::vector<InputInfo>& inputs = compiled_.inputs();
-    for (std::size_t i = 0; i < sources_.size(); ++i) {
-      if (!inputs[i].written) continue;
-      const nb::handle object = object_for(i, arguments);
-      const nb::object torch = torch_module();
-      if (torch && !torch.is_none() && nb::isinstance(object, torch.attr("Tensor"))) {
-        torch.attr("autograd").attr("graph").attr("increment_version")(object);
-      }
+  nb::object call_into_pool(std::span<const TensorView> inputs, const Borrower& borrower) const {
+    SmallArray<TensorView> outputs(compiled_.outputs().size());
+    if (is_heavy(inputs)) {
+      const int threads = thread_count();
+      const nb::gil_scoped_release unlocked;
+      compiled_.call_views(inputs, outputs.span(), threads);
+    } else {
+      compiled_.call_views(inputs, outputs.span());
     }
+    const DLPackExchangeAPI* exchange = borrower.exchange();
+    if (exchange == nullptr && !borrower.saw_other_arrays()) exchange = usual_exchange_;
+    return adopt_all(outputs.span(), exchange);
+  }
+
+  nb::object call_into_tensors(const Torch& torch, std::span<const TensorView> inputs) const {
+    struct Call {
+      const Torch& torch;
+      std::size_t count;
+      bool is_heavy;
+      nb::object results = nb::steal(PyTuple_New(static_cast<Py_ssize_t>(count)));
+      /// From the last allocation on.
+      std::optional<nb::gil_scoped_release> unlocked;
+    } call{torch, compiled_.outputs().size(), is_heavy(inputs)};
+    if (!call.results) throw nb::python_error();
+    const int threads = call.is_heavy ? thread_count() : 0;
+    if (call.is_heavy && call.count == 0) call.unlocked.emplace();
+    const auto allocate = [&call](std::size_t k, const TensorView& wanted) {
+      nb::object tensor;
+      void* data = allocate_tensor(call.torch, wanted, tensor);
+      PyTuple_SET_ITEM(call.results.ptr(), k, tensor.release().ptr());
+      if (call.is_heavy && k + 1 == call.count) call.unlocked.emplace();
+      return data;
+    };
+    compiled_.call_allocating(inputs, allocate, threads);
+    call.unlocked.reset();
+    return call.results;
+  }
+
+  void note_writes(const Torch& torch, std::span<const nb::object> objects) const {
+    nb::list written;
+    for (std::size_t i = 0; i < objects.size(); ++i) {
+      if (compiled_.inputs()[i].written && torch.is_tensor(objects[i])) written.append(objects[i]);
+    }
+    if (written.size() > 0) torch.note_writes(written);
   }
 
   nb::object adopt_all(std::span<const TensorView> outputs, const DLPackExchangeAPI* exchange) const {
@@ -213,7 +279,9 @@ class Function {
   CompiledGraph compiled_;
   double work_ = compiled_.work();
   std::vector<Source> sources_;
-  std::vector<Source> fixed_;
+  std::vector<Frozen> frozen_;
+  bool writes_ = std::ranges::any_of(compiled_.inputs(), &InputInfo::written);
+  bool is_region_ = false;
   int arity_ = -1;
   Returns returns_ = Returns::tuple;
   const DLPackExchangeAPI* usual_exchange_ = nullptr;
@@ -232,7 +300,7 @@ void raise_in_python(const std::exception_ptr& exception) noexcept {
   }
 }
 
-PyObject* call_slot(PyObject* self, PyObject* arguments, PyObject* keywords) noexcept {
+PyObject* call_or_redirect(PyObject* self, PyObject* arguments, PyObject* keywords) noexcept {
   try {
     if (!nb::inst_ready(self)) throw nb::type_error("this object was not initialised");
     const Function& function = *nb::inst_ptr<Function>(self);
@@ -244,6 +312,13 @@ PyObject* call_slot(PyObject* self, PyObject* arguments, PyObject* keywords) noe
     raise_in_python(std::current_exception());
     return nullptr;
   }
+}
+
+PyObject* call_slot(PyObject* self, PyObject* arguments, PyObject* keywords) noexcept {
+  PyObject* result = call_or_redirect(self, arguments, keywords);
+  if (result != nullptr || !nb::inst_ready(self) || PyErr_ExceptionMatches(PyExc_Exception) == 0) return result;
+  const nb::python_error error;
+  return PyObject_CallMethod(self, "_recover", "OOO", error.value().ptr(), arguments, keywords ? keywords : Py_None);
 }
 
 }  // namespace
@@ -258,12 +333,23 @@ void bind_function(nb::module_& module) {
   static const PyType_Slot kSlots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}};
   nb::class_<Function>(module, "Function", nb::type_slots(kSlots))
       .def(nb::init<const Graph&, const std::string&, bool>(), "graph"_a, "tier"_a, "exact"_a)
-      .def("_connect", &Function::connect, "sources"_a, "arity"_a, "fixed"_a, "returns"_a, "tensor_type"_a.none())
-      .def("_input_names",
+      .def("_connect", &Function::connect, "sources"_a, "arity"_a, "returns"_a, "is_region"_a = false)
+      .def(
+          "_freeze",
+          [](Function& self, std::size_t position, nb::object object, std::optional<std::int64_t> version,
+             std::optional<Tensor> copy) { self.freeze({position, std::move(object), version, std::move(copy)}); },
+          "position"_a, "object"_a, "version"_a.none(), "copy"_a.none())
+      .def("_changed", &Function::changed)
+      .def("_inputs",
            [](const Function& self) {
-             std::vector<std::string> names;
-             for (const InputInfo& input : self.compiled().inputs()) names.push_back(input.name);
-             return names;
+             nb::list inputs;
+             for (const InputInfo& input : self.compiled().inputs())
+               inputs.append(nb::make_tuple(input.name, input.written, input.needs_own_strides));
+             return inputs;
+           })
+      .def("_gives_floats",
+           [](const Function& self) {
+             return std::ranges::any_of(self.compiled().outputs(), is_float, &TensorType::dtype);
            })
       .def("_run", [](nb::pointer_and_handle<Function> self,
                       const nb::tuple& arguments) { return self.p->run(self.h, items_of(arguments)); })
@@ -271,7 +357,7 @@ void bind_function(nb::module_& module) {
            [](const Function& self, const nb::tuple& arguments) { return self.profile(items_of(arguments)); })
       .def(
           "wait_for_final_tier", [](const Function& self) { self.compiled().wait_for_final_tier(); },
-          nb::call_guard<nb::gil_scoped_release>(), "Returns when every kernel runs on LLVM's code.");
+          nb::call_guard<Unlocked>(), "Returns when every kernel runs on LLVM's code.");
 }
 
 }  // namespace tenfuse::python

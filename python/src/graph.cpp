@@ -10,14 +10,10 @@ namespace {
 
 using namespace nb::literals;
 using Path = std::filesystem::path;
-using Unlocked = nb::call_guard<nb::gil_scoped_release>;
+using Slow = nb::call_guard<Unlocked>;
 
 constexpr PrintOptions kLargeByKey{.max_elements = 64};
 constexpr int kPickleVersion = 1;
-
-void warn(const Place& place, const std::string& message) {
-  if (PyErr_WarnEx(PyExc_UserWarning, (place.str() + ": " + message).c_str(), 1) != 0) throw nb::python_error();
-}
 
 ShowStage stage_named(const std::string& name) {
   if (name == "graph") return ShowStage::graph;
@@ -66,7 +62,12 @@ void bind_model(nb::module_& module) {
       .def_ro("inputs", &Model::inputs)
       .def_ro("argument_names", &Model::argument_names)
       .def_ro("outputs", &Model::outputs);
-  module.def("load_model", [](const Path& path) { return load_model(path, warn); });
+  module.def(
+      "load_model",
+      [](const Path& path, bool mmap, bool accept_rounded) {
+        return load_model(path, {.mmap = mmap, .accept_rounded = accept_rounded});
+      },
+      Slow());
 }
 
 }  // namespace
@@ -74,23 +75,32 @@ void bind_model(nb::module_& module) {
 void bind_graph(nb::module_& module) {
   nb::class_<Graph>(module, "Graph", "A graph of PyTorch ops. No method changes it.")
       .def_static(
-          "parse", [](const std::string& text) { return Graph::parse(text, "<text>", warn); }, "text"_a,
-          "Reads TorchScript IR text.")
+          "parse",
+          [](const std::string& text, bool accept_rounded) { return Graph::parse(text, "<text>", {accept_rounded}); },
+          "text"_a, nb::kw_only(), "accept_rounded"_a = false, Slow(), "Reads TorchScript IR text.")
       .def_static(
-          "load", [](const Path& path) { return load_graph(path, warn); }, "path"_a,
+          "load",
+          [](const Path& path, bool mmap, bool accept_rounded) {
+            return load_graph(path, {.mmap = mmap, .accept_rounded = accept_rounded});
+          },
+          "path"_a, nb::kw_only(), "mmap"_a = false, "accept_rounded"_a = false, Slow(),
           "Reads a .pt2 archive or a file of IR text.")
+      .def_static(
+          "from_torchscript",
+          [](nb::handle traced) { return nb::module_::import_("tenfuse._torchscript").attr("graph_of")(traced); },
+          "traced"_a, "Reads a traced or scripted function or module, with every digit of its constants and weights.")
       .def("__str__", [](const Graph& self) { return self.str(kLargeByKey); })
       .def_prop_ro("input_names", &Graph::input_names)
       .def("with_examples", with_examples, "examples"_a, "Takes the inputs' types, and a module's weights, by name.")
-      .def("run_passes", after_passes, "passes"_a = nb::none(), Unlocked(),
+      .def("run_passes", after_passes, "passes"_a = nb::none(), Slow(),
            "The graph after passes such as 'peephole,trim=2', or else after the standard pipeline.")
-      .def("show", show_stage, "stage"_a = "loops", nb::kw_only(), "target"_a = "", "cpu"_a = "", Unlocked(),
+      .def("show", show_stage, "stage"_a = "loops", nb::kw_only(), "target"_a = "", "cpu"_a = "", Slow(),
            "What the compiler makes of the graph: 'graph', 'dot', 'loops', 'llvm' or 'asm'.")
       .def(
           "save_object",
           [](const Graph& self, const Path& path, const std::string& name, const std::string& triple,
              const std::string& cpu) { compile_object(self, name, Target::named(triple, cpu)).save(path); },
-          "path"_a, nb::kw_only(), "name"_a = "model", "target"_a = "", "cpu"_a = "", Unlocked(),
+          "path"_a, nb::kw_only(), "name"_a = "model", "target"_a = "", "cpu"_a = "", Slow(),
           "Compiles ahead of time to an object file, and writes its C header beside it.")
       .def("__getstate__",
            [](const Graph& self) {

@@ -1,6 +1,37 @@
+#include <unistd.h>
+
+#include <cstring>
+
 #include "bindings.h"
 #include "tenfuse/cache.h"
 #include "tenfuse/error.h"
+
+namespace tenfuse::python {
+namespace {
+
+/// A message may quote a file's name or content, which need not be UTF-8.
+void raise_error(const std::exception_ptr& exception, void* type) {
+  try {
+    std::rethrow_exception(exception);
+  } catch (const Error& error) {
+    const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
+    const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace"));
+    if (message) PyErr_SetObject(static_cast<PyObject*>(type), message.ptr());
+  }
+}
+
+}  // namespace
+
+Unlocked::Unlocked() {
+  // Signals reach the main thread alone.
+  if (gettid() != getpid()) return;
+  interrupts_.emplace([] {
+    const nb::gil_scoped_acquire locked;
+    if (PyErr_CheckSignals() != 0) throw nb::python_error();
+  });
+}
+
+}  // namespace tenfuse::python
 
 NB_MODULE(_core, module) {
   using namespace tenfuse::python;
@@ -9,10 +40,11 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = TENFUSE_VERSION;
   const nb::exception<tenfuse::Error> error(module, "Error", PyExc_RuntimeError);
   error.attr("__doc__") = "A graph that cannot be compiled, a file that cannot be read, or inputs that do not fit.";
+  nb::register_exception_translator(raise_error, error.ptr());
   const nb::exception<tenfuse::InternalError> internal_error(module, "InternalError", error);
   module.def("clear_cache", &tenfuse::clear_cache);
   bind_tensor(module);
   bind_graph(module);
-  bind_builder(module);
+  bind_importer(module);
   bind_function(module);
 }

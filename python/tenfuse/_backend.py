@@ -20,9 +20,9 @@ from tenfuse._report import Fallback
 
 
 def backend(
-    module: GraphModule, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, mode: str | None = None
+    module: GraphModule, examples: Sequence[Any], *, options: Mapping[str, Any] | None = None, **others: Any
 ) -> Callable[..., Any]:
-    """Inductor's modes have no meaning here."""
+    """What else PyTorch passes, such as Inductor's `mode` or a `name`, has no meaning here."""
     known = [field.name for field in dataclasses.fields(Options)]
     if unknown := [name for name in options or {} if name not in known]:
         raise ValueError(f"tenfuse has no option {unknown[0]!r}; it has {', '.join(known)}")

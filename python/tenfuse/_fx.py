@@ -1,63 +1,52 @@
-"""FX nodes of ATen ops into the C++ graph builder."""
+"""Hands FX graphs of ATen ops to the C++ importer, with what PyTorch recorded of each node."""
 
-import math
+import functools
 import operator
-import os
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import sympy
 import torch
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
 from torch._subclasses.fake_tensor import unset_fake_temporarily
-from torch.fx import Node
+from torch.fx import GraphModule, Node
 
 from tenfuse import _core
-from tenfuse._core import Error
-from tenfuse._sizes import Sizes, dense_strides
+from tenfuse._core import Error, Kind, Recorded
 
 DTYPES = {getattr(torch, dtype.name): dtype for dtype in _core.DType}
 
 _MEMORY_FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
-_SCALAR_DTYPES = {"SymInt": "int64", "int": "int64", "SymFloat": "float64", "float": "float64"}
-# Python's arithmetic on sizes, where TorchScript has another name for it.
-_SCALAR_OPS: dict[Any, str] = {
-    operator.truediv: "aten::div",
-    operator.mod: "aten::remainder",
-    operator.and_: "aten::__and__",
-    operator.or_: "aten::__or__",
-    math.trunc: "aten::Int",
-    torch.sym_not: "aten::__not__",
-    torch.sym_float: "aten::Float",
-    torch.sym_int: "aten::Int",
-    torch.sym_max: "prim::max",
-    torch.sym_min: "prim::min",
-    torch._sym_sqrt: "aten::sqrt",  # type: ignore[attr-defined]
-}
+_UNBOUNDED = 2**63 - 1
+
+# Where a tensor lies in memory, and how.
+Identity = tuple[Any, ...]
+
+
+def target_of(node: Node) -> str:
+    """As an archive spells it."""
+    target: Any = node.target
+    if isinstance(target, OpOverload):
+        return f"torch.ops.{target}"
+    if isinstance(target, HigherOrderOperator):
+        # An op with effects is only wrapped, to keep its order.
+        is_wrapped = target.name() == "with_effects"
+        return f"torch.ops.{node.args[1]}" if is_wrapped else f"torch.ops.higher_order.{target.name()}"
+    return f"{getattr(target, '__module__', None)}.{getattr(target, '__name__', target)}"
 
 
 def kind_of(node: Node) -> str:
     """The op's name in the table."""
-    target: Any = node.target
-    if isinstance(target, OpOverload):
-        # PyTorch's own passes cast with this one.
-        return "aten::to" if target is torch.ops.prims.convert_element_type.default else str(target._schema.name)
-    if getattr(target, "__module__", None) in ("_operator", "math") or target in _SCALAR_OPS:
-        return _SCALAR_OPS.get(target, f"aten::{target.__name__}")
-    return getattr(target, "__name__", str(target))
+    return _core.kind_of(target_of(node))
 
 
-def place_of(node: Node) -> tuple[str, int]:
-    """The innermost frame that is not in PyTorch itself."""
-    frames = re.findall(r'File "([^"\n]*)", line (\d+)', node.meta.get("stack_trace") or "")
-    frames = [frame for frame in frames if not frame[0].startswith(os.path.dirname(__file__))]
-    file, line = ([frame for frame in frames if "-packages/torch/" not in frame[0]] or frames or [("", 0)])[-1]
-    return file, int(line)
+def _stack_trace(node: Node) -> str:
+    # A path need not be UTF-8.
+    return str(node.meta.get("stack_trace") or "").encode(errors="backslashreplace").decode()
 
 
 def place_text(node: Node) -> str:
-    file, line = place_of(node)
-    return f"{file}:{line}" if file else ""
+    return _core.place_of(_stack_trace(node))
 
 
 def arguments_of(node: Node) -> list[Any]:
@@ -68,40 +57,90 @@ def arguments_of(node: Node) -> list[Any]:
     return [*node.args, *(node.kwargs.get(each.name, each.default_value) for each in rest)]
 
 
-def dtype_of(dtype: torch.dtype) -> _core.DType:
-    if dtype not in DTYPES:
-        raise Error(f"tenfuse has no {dtype}")
-    return DTYPES[dtype]
+def example_of(size: int | torch.SymInt) -> int:
+    """A size that comes from data has none, and counts as 2."""
+    hint = size if isinstance(size, int) else size.node.hint
+    return 2 if hint is None else int(hint)
 
 
-class Importer:
-    """Builds one graph. `values` has what each FX node stands for."""
+@functools.lru_cache(4096)
+def _formula(expression: Any) -> str:
+    return str(sympy.srepr(expression))
 
-    def __init__(self, sizes: Sizes) -> None:
-        self.sizes = sizes
-        self.builder = _core.Builder()
+
+def _range_of(symbols: dict[str, tuple[Any, Any]], name: str) -> tuple[int, int]:
+    symbol, shapes = symbols[name]
+    bounds = shapes.var_to_range.get(symbol)
+    least, most = (bounds.lower, bounds.upper) if bounds else (None, None)
+    return (
+        max(int(least), -_UNBOUNDED) if isinstance(least, sympy.Integer) else -_UNBOUNDED,
+        min(int(most), _UNBOUNDED) if isinstance(most, sympy.Integer) else _UNBOUNDED,
+    )
+
+
+class Reader:
+    """Builds one graph. `values` has what each FX node stands for.
+
+    `guarded` says that Dynamo checks what PyTorch assumed of the inputs. `fixed` makes constants of the symbols.
+    `copies` has the weights that were copied so far, and may be shared between graphs.
+    """
+
+    def __init__(
+        self,
+        *,
+        guarded: bool,
+        fixed: Mapping[sympy.Symbol, int] | None = None,
+        copies: dict[Identity, _core.Tensor] | None = None,
+    ) -> None:
+        self._fixed = fixed
+        self._copies = {} if copies is None else copies
+        self._symbols: dict[str, tuple[Any, Any]] = {}
+        self._sizes: dict[Any, Any] = {}
+        default_float = DTYPES.get(torch.get_default_dtype())
+        self.importer = _core.Importer(guarded, functools.partial(_range_of, self._symbols), default_float)
         self.values: dict[Node, Any] = {}
-        self._weights: dict[tuple[Any, ...], _core.Value] = {}
 
-    def add_input(self, node: Node, name: str, example: Any) -> None:
+    def formula(self, expression: Any, shapes: Any) -> str:
+        self._symbols.update({symbol.name: (symbol, shapes) for symbol in expression.free_symbols})
+        return _formula(expression)
+
+    def size(self, size: int | torch.SymInt) -> Any:
+        if isinstance(size, int):
+            return size
+        expression = size.node.expr
+        if expression not in self._sizes:
+            value = sympy.sympify(expression.xreplace(self._fixed)) if self._fixed else expression
+            self._sizes[expression] = (
+                int(value) if value.is_Integer else (example_of(size), self.formula(value, size.node.shape_env))
+            )
+        return self._sizes[expression]
+
+    def recorded(self, example: Any) -> Recorded:
         if isinstance(example, torch.Tensor):
-            sizes = [self.sizes(size) for size in example.shape]
-            # With no guard, a later call may well not have the example's gaps and overlaps.
-            strides = list(map(self.sizes, example.stride())) if self.sizes.guarded else dense_strides(sizes, example)
-            self.values[node] = self.builder.input(name, dtype_of(example.dtype), sizes, strides)
-        elif isinstance(example, torch.SymInt) and example.node.expr.is_Symbol and self._is_size(example):
-            self.values[node] = self.builder.size_input(name, self.sizes(example))
-        else:
-            dtype = _core.DType[_SCALAR_DTYPES.get(type(example).__name__, "bool")]
-            self.values[node] = self.builder.scalar_input(name, dtype)
+            if example.dtype not in DTYPES or example.layout != torch.strided or example.is_nested:
+                return Recorded(Kind.OTHER_TENSOR)
+            sizes, strides = ([self.size(each) for each in shape] for shape in (example.shape, example.stride()))
+            return Recorded(Kind.TENSOR, DTYPES[example.dtype], sizes, strides)
+        if isinstance(example, torch.SymBool | bool):
+            return Recorded(Kind.BOOL)
+        if isinstance(example, torch.SymInt | int):
+            return Recorded(Kind.INT, sizes=[self.size(example)])
+        return Recorded(Kind.FLOAT if isinstance(example, torch.SymFloat | float) else Kind.UNKNOWN)
 
-    def add_weight(self, node: Node, key: str, tensor: torch.Tensor) -> None:
-        """Copies the tensor, but only once if it is tied."""
-        identity = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
-        if identity not in self._weights:
-            with unset_fake_temporarily():
-                self._weights[identity] = self.builder.weight(key, tensor.resolve_neg().cpu())
-        self.values[node] = self._weights[identity]
+    def add_input(self, node: Node) -> None:
+        self.values[node] = self.importer.input(node.name, self.recorded(node.meta["val"]))
+
+    def add_weight(self, node: Node, key: str, tensor: torch.Tensor) -> _core.Tensor:
+        """Returns the graph's copy, which tied weights share."""
+        with unset_fake_temporarily():
+            # The importer tells tied weights by their addresses, so it must see the model's own memory.
+            original = tensor if tensor.is_cpu and not tensor.is_neg() else tensor.cpu().resolve_neg()
+            identity = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.is_neg())
+            if identity not in self._copies:
+                self._copies[identity] = _core.Tensor(original, key)
+            copy = self._copies[identity]
+            self.values[node] = self.importer.weight(key, copy, original if original is tensor else copy)
+        return copy
 
     def add_nodes(self, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -110,52 +149,53 @@ class Importer:
             elif node.op == "call_function":
                 self.values[node] = self._add_op(node)
 
-    def finish(self, outputs: Sequence[Any]) -> _core.Graph:
-        for output in outputs:
-            if isinstance(output, Node):
-                self._keep_strides(output)
-        return self.builder.finish([self.argument(output) for output in outputs])
+    def finish(self, outputs: Sequence[Any]) -> _core.Model:
+        return self.importer.finish(self.argument(outputs))
 
     def argument(self, value: Any) -> Any:
         if isinstance(value, Node):
-            return self.values[value] if value in self.values else self.sizes(value.meta["val"])
+            if value in self.values:
+                return self.values[value]
+            if value.op == "get_attr":
+                owner: Any = value.graph.owning_module
+                return functools.partial(self._add_subgraph, owner.get_submodule(value.target))
+            value = value.meta["val"]
         if isinstance(value, list | tuple):
             return [self.argument(each) for each in value]
         if isinstance(value, torch.dtype):
-            return dtype_of(value)
+            if value not in DTYPES:
+                raise Error(f"tenfuse has no {value}")
+            return DTYPES[value]
         if isinstance(value, torch.memory_format):
             return _MEMORY_FORMATS.index(value)
         if isinstance(value, torch.device):
             return "cpu"
         if isinstance(value, torch.SymInt):
-            return self.sizes(value)
+            return self.importer.size(self.size(value))
         return 0 if value is torch.strided else value
 
-    def _is_size(self, value: torch.SymInt) -> bool:
-        shapes: Any = value.node.shape_env
-        return bool(shapes.var_to_range[value.node.expr].lower >= 0)
+    def _add_subgraph(self, body: GraphModule, operands: list[_core.Value]) -> Any:
+        self.values.update(zip(body.graph.find_nodes(op="placeholder"), operands, strict=True))
+        self.add_nodes(body.graph.nodes)
+        results = body.graph.output_node().args[0]
+        return self.argument(results if isinstance(results, list | tuple) else [results])
 
     def _add_op(self, node: Node) -> Any:
-        self.builder.set_place(*place_of(node))
-        kind, arguments = kind_of(node), self.argument(arguments_of(node))
-        if kind.startswith("aten::as_strided"):
-            self._keep_strides(node.all_input_nodes[0])
-        if not isinstance(node.target, OpOverload):
-            return self.builder.op(kind, arguments, 1)[0]
-        returns = node.target._schema.returns
-        results = self.builder.op(kind, arguments, len(returns))
-        if len(returns) != 1:
-            return results
-        if isinstance(returns[0].type, torch.ListType):
-            return self.builder.unpack(results[0], len(node.meta["val"]))
-        return results[0]
-
-    def _keep_strides(self, node: Node) -> None:
-        """Holds a result to PyTorch's own type. Symbolic ones are left to our rules, since their forms may differ."""
-        example = node.meta.get("val")
-        if node.op != "call_function" or not isinstance(example, torch.Tensor) or node not in self.values:
-            return
-        if self.sizes.values is None and not all(isinstance(each, int) for each in (*example.shape, *example.stride())):
-            return
-        sizes, strides = ([self.sizes(each) for each in shape] for shape in (example.shape, example.stride()))
-        self.builder.annotate(self.values[node], dtype_of(example.dtype), sizes, strides)
+        target = target_of(node)
+        example: Any = node.meta.get("val")
+        is_many = isinstance(example, list | tuple)
+        returns = node.target._schema.returns if isinstance(node.target, OpOverload) else None
+        examples = list(example) if is_many else [example] * (1 if returns is None else len(returns))
+        is_list = bool(is_many and returns and isinstance(returns[0].type, torch.ListType))
+        arguments = arguments_of(node) if self.importer.knows(target) else []
+        if kind_of(node) == "higher_order::wrap_with_autocast":
+            # Its casts show in the results' dtypes.
+            arguments = arguments[4:]
+        results = [(node.name, self.recorded(each)) for each in examples]
+        try:
+            values = self.importer.add(target, _stack_trace(node), self.argument(arguments), results, is_list)
+        except Error as error:
+            if kind_of(node) in str(error) or node.target.__class__ is not OpOverload:
+                raise
+            raise Error(": ".join(filter(None, [place_text(node), kind_of(node), str(error)]))) from None
+        return values if is_many or len(values) != 1 else values[0]

@@ -13,11 +13,18 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
 from tenfuse._core import Error, has_op
-from tenfuse._fx import DTYPES, kind_of, place_text
+from tenfuse._fx import DTYPES, example_of, kind_of, place_text
 from tenfuse._region import Options, Region, is_size
 from tenfuse._report import Fallback
 
 Launcher = Callable[[Region, Callable[..., Any]], Callable[..., Any]]
+
+
+# Views that show each element of their operand once.
+_WHOLE_VIEWS = {
+    f"aten::{name}" for name in ("view", "permute", "t", "transpose", "squeeze", "unsqueeze", "alias", "detach")
+}
+_NUMBER_CHECKS = {"aten::_assert_scalar", "aten::sym_constrain_range", "aten::sym_constrain_range_for_size"}
 
 
 def _objection(node: Node) -> str | None:
@@ -37,8 +44,25 @@ def _objection(node: Node) -> str | None:
     return None
 
 
+def _is_check(node: Node) -> bool:
+    return isinstance(node.target, OpOverload) and node.target._schema.name in _NUMBER_CHECKS
+
+
 def _is_number(node: Node) -> bool:
-    return isinstance(node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int | float)
+    """PyTorch computes numbers, and so it checks them too."""
+    return _is_check(node) or isinstance(
+        node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int | float
+    )
+
+
+def _is_dense(tensor: torch.Tensor) -> bool:
+    axes = sorted(zip(map(example_of, tensor.stride()), map(example_of, tensor.shape), strict=True))
+    reach = 1
+    for stride, size in axes:
+        if size > 1 and stride != reach:
+            return any(size == 0 for _, size in axes)
+        reach *= size
+    return True
 
 
 def _is_write(node: Node) -> bool:
@@ -57,6 +81,15 @@ def _root(node: Node) -> Node:
     return node
 
 
+def _is_part(node: Node) -> bool:
+    """Whether it is a view with gaps, overlaps or an offset, which a tensor of its own would lack."""
+    while _is_view(node):
+        if kind_of(node) not in _WHOLE_VIEWS:
+            return True
+        node = node.all_input_nodes[0]
+    return False
+
+
 class Partition:
     """`frozen` are the positions of the inputs that are constants; `examples` are real arguments, if we have them."""
 
@@ -64,13 +97,22 @@ class Partition:
         self._module, self._options, self._examples = module, options, examples
         self._inputs: list[Node] = list(module.graph.find_nodes(op="placeholder"))
         self._calls = [node for node in module.graph.nodes if node.op == "call_function"]
+        # In order, so that each finds the answers for its operands.
+        for node in self._calls:
+            is_size(node)
         self._results = list(cast(Sequence[Any], module.graph.output_node().args[0]))
         written = {node.args[0] for node in self._calls if _is_write(node)}
         self._frozen = {self._inputs[position] for position in frozen} - written
-        roots = Counter(_root(each) for each in set(self._results) if isinstance(each, Node))
-        self._shared = {root for root, results in roots.items() if results > 1}
+        results = {each for each in self._results if isinstance(each, Node)}
+        roots = Counter(map(_root, results))
+        # PyTorch gets these whole, and makes their views itself.
+        self._shared = {root for root, count in roots.items() if count > 1} | set(map(_root, filter(_is_part, results)))
         ops = [node for node in self._calls if node.target is not operator.getitem and not _is_number(node)]
         self._objections = {node: reason for node in ops if (reason := _objection(node))}
+        for root in roots.keys() & ops:
+            example = root.meta.get("val")
+            if isinstance(example, torch.Tensor) and not _is_write(root) and not _is_dense(example):
+                self._objections.setdefault(root, "its result has gaps or overlaps")
 
     @property
     def fallbacks(self) -> list[Fallback]:
@@ -173,7 +215,7 @@ class Partition:
         needed = {each for each in self._results if isinstance(each, Node)}
         for node in reversed(self._calls):
             if stages[node] % 2 == 0 or self._is_redone(node, stages):
-                if node in needed or node in self._objections or _is_write(node):
+                if node in needed or node in self._objections or _is_write(node) or _is_check(node):
                     needed.update([node, *node.all_input_nodes])
                 continue
             for each in node.all_input_nodes:

@@ -1,20 +1,22 @@
 """A part of a graph from Dynamo, all of which tenfuse compiles."""
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch.fx import Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
+from torch.fx import Node, map_arg
+from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from tenfuse import _core
 from tenfuse._core import Error, Returns
-from tenfuse._fx import Importer
-from tenfuse._sizes import Sizes
+from tenfuse._fx import Reader
 
 # A region keeps this many compilations for other weights or sizes, and then drops the oldest.
 MAX_VARIANTS = 64
+# The program may write to a buffer anywhere, so a frozen one is compared at each call. A larger one is not frozen.
+MAX_FROZEN_BUFFER_BYTES = 64 * 1024
 
 
 @dataclass(frozen=True)
@@ -30,11 +32,30 @@ def is_size(node: Node) -> bool:
     value = node.meta.get("val")
     if not isinstance(value, torch.SymInt):
         return False
+    if "tenfuse_is_size" not in node.meta:
+        node.meta["tenfuse_is_size"] = not free_unbacked_symbols(value) and _has_plain_formula(node)
+    return bool(node.meta["tenfuse_is_size"])
+
+
+def _has_plain_formula(node: Node) -> bool:
+    # SymPy merges divisions as if their divisors were positive.
+    if node.target in (operator.floordiv, operator.mod):
+        divisor: Any = node.args[1]
+        if not statically_known_true((divisor.meta["val"] if isinstance(divisor, Node) else divisor) > 0):
+            return False
+    if any(isinstance(each.meta.get("val"), torch.SymInt) and not is_size(each) for each in node.all_input_nodes):
+        return False
     try:
-        Sizes(guarded=True)(value)
+        Reader(guarded=True).argument(node.meta["val"])
     except Error:
         return False
-    return not free_unbacked_symbols(value)
+    return True
+
+
+def _can_freeze(tensor: torch.Tensor) -> bool:
+    if isinstance(tensor, torch.nn.Parameter):
+        return True
+    return tensor.nbytes <= MAX_FROZEN_BUFFER_BYTES and tensor.is_contiguous() and tensor.numel() > 0
 
 
 @dataclass
@@ -50,30 +71,32 @@ class Region:
     def __post_init__(self) -> None:
         self._used = {each for node in self.nodes for each in node.all_input_nodes}
         self._frozen_positions = [i for i, node in enumerate(self.inputs) if node in self.frozen and node in self._used]
-        self._variants: dict[Any, Callable[..., Any]] = {}
+        self._variants: dict[Any, _Variant] = {}
         self._is_symbolic = True
 
-    def build(self, args: Sequence[Any] | None = None) -> tuple[_core.Graph, list[int]]:
-        """The graph, and the positions of its inputs. `args` gives the frozen weights, and any sizes that we fix."""
+    def build(self, args: Sequence[Any] | None = None) -> tuple[_core.Graph, list[int], dict[int, _core.Tensor]]:
+        """The graph, the positions of its inputs, and its frozen weights by position.
+
+        `args` gives the weights, and any sizes that we fix.
+        """
         values = None if self._is_symbolic or args is None else self._symbol_values(args)
-        importer = Importer(Sizes(guarded=True, values=values))
+        reader = Reader(guarded=True, fixed=values)
         tensors = {i: node for i, node in enumerate(self.inputs) if node in self._used and not is_size(node)}
-        positions = []
+        positions, weights = [], {}
         for position, node in tensors.items():
             if args is not None and position in self._frozen_positions:
-                importer.add_weight(node, node.name, args[position])
+                weights[position] = reader.add_weight(node, node.name, args[position])
             else:
-                importer.add_input(node, node.name, node.meta["val"])
+                reader.add_input(node)
                 positions.append(position)
         for position in self._needed_sizes([self.inputs[i] for i in positions]) if values is None else []:
-            node = self.inputs[position]
-            importer.add_input(node, node.name, node.meta["val"])
+            reader.add_input(self.inputs[position])
             positions.append(position)
         for node in self._used:
             if node.op == "get_attr":
-                importer.add_weight(node, node.name, getattr(node.graph.owning_module, str(node.target)))
-        importer.add_nodes(self.nodes)
-        return importer.finish(self.outputs), positions
+                reader.add_weight(node, node.name, getattr(node.graph.owning_module, str(node.target)))
+        reader.add_nodes(self.nodes)
+        return reader.finish(self.outputs).graph, positions, weights
 
     def compile(self, examples: Sequence[Any] | None) -> Callable[..., Any]:
         """With no `examples`, frozen weights are taken from the first call. Raises `Error` if it cannot be done."""
@@ -91,18 +114,39 @@ class Region:
 
     def check_with_hints(self) -> None:
         hints = {symbol: symbol.xreplace(shapes.backed_var_to_val) for symbol, shapes in self._symbols().items()}
-        importer = Importer(Sizes(guarded=True, values=hints))
+        reader = Reader(guarded=True, fixed=hints)
         for node in self._used.difference(self.nodes):
             if not is_size(node):
-                importer.add_input(node, node.name, node.meta["val"])
-        importer.add_nodes(self.nodes)
-        importer.finish(self.outputs).run_passes("check-compilable")
+                reader.add_input(node)
+        reader.add_nodes(self.nodes)
+        reader.finish(self.outputs).graph.run_passes()
 
     def dispatch(self, *args: Any) -> Any:
         return self.variant(args)(*args)
 
     def variant(self, args: Sequence[Any]) -> Any:
-        return self._variants.get(self._key(args)) or self._remember(args)
+        variant = self._variants.get(self._key(args))
+        if variant and (changed := variant._changed()):
+            self._frozen_positions = [each for each in self._frozen_positions if each not in changed]
+            self._variants.clear()
+            variant = None
+        return variant or self._remember(args)
+
+    def run_in_pytorch(self, args: Sequence[Any]) -> tuple[Any, ...]:
+        values = dict(zip(self.inputs, args, strict=True))
+        symbols = self._symbol_values(args)
+
+        def value_of(node: Node) -> Any:
+            if node in values:
+                return values[node]
+            if node.op == "get_attr":
+                return getattr(node.graph.owning_module, str(node.target))
+            return int(node.meta["val"].node.expr.xreplace(symbols))
+
+        for node in self.nodes:
+            function: Any = node.target
+            values[node] = function(*map_arg(node.args, value_of), **map_arg(node.kwargs, value_of))
+        return tuple(values[node] for node in self.outputs)
 
     def _key(self, args: Sequence[Any]) -> Any:
         # Dynamo shares a graph among all the modules of one class.
@@ -110,10 +154,16 @@ class Region:
         return weights, None if self._is_symbolic else tuple(self._symbol_values(args).values())
 
     def _remember(self, args: Sequence[Any]) -> Callable[..., Any]:
-        graph, positions = self.build(args)
+        self._frozen_positions = [each for each in self._frozen_positions if _can_freeze(args[each])]
+        graph, positions, weights = self.build(args)
         variant = _Variant(graph, self.options.tier, self.options.exact)
-        fixed = {position: args[position] for position in self._frozen_positions}
-        variant._connect(list(positions), len(self.inputs), fixed, Returns.TUPLE, torch.Tensor)
+        variant._connect(list(positions), len(self.inputs), Returns.TUPLE, is_region=True)
+        for position, copy in weights.items():
+            tensor = args[position]
+            if isinstance(tensor, torch.nn.Parameter):
+                variant._freeze(position, tensor, None if tensor.is_inference() else tensor._version, None)
+            else:
+                variant._freeze(position, tensor, None, copy)
         variant.region = self
         if len(self._variants) >= MAX_VARIANTS:
             self._variants.pop(next(iter(self._variants)), None)
@@ -162,3 +212,9 @@ class _Variant(_core.Function):
 
     def _redirect(self, *args: Any) -> Any:
         return self.region.variant(args)._run(args)
+
+    def _recover(self, error: Exception, args: tuple[Any, ...], kwargs: None) -> Any:
+        # The gradients of `is_grads_batched` and of `vmap` have no memory of their own.
+        if any(isinstance(each, torch.Tensor) and not torch._C._has_storage(each) for each in args):
+            return self.region.run_in_pytorch(args)
+        raise error

@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections import OrderedDict, namedtuple
+from collections import OrderedDict, defaultdict, namedtuple
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -23,7 +23,7 @@ class Leaf:
 
     is_number: bool = False
 
-    def flatten(self, value: Any, name: str) -> Iterator[Any]:
+    def flatten(self, value: Any, name: str, reordered: list[Any]) -> Iterator[Any]:
         yield value
 
     def nest(self, values: Iterator[Any]) -> Any:
@@ -36,7 +36,7 @@ class Constant:
 
     value: Any
 
-    def flatten(self, value: Any, name: str) -> Iterator[Any]:
+    def flatten(self, value: Any, name: str, reordered: list[Any]) -> Iterator[Any]:
         if type(value) is not type(self.value) or repr(value) != repr(self.value):
             raise Error(f"'{name}' was {self.value!r} in the example and is now {value!r}; pass it as a tensor")
         return iter(())
@@ -53,21 +53,39 @@ class Branch:
     context: Any
     children: tuple["Tree", ...]
 
-    def flatten(self, value: Any, name: str) -> Iterator[Any]:
-        if self.kind in (dict, OrderedDict):
-            if not isinstance(value, Mapping) or set(value) != set(self.context):
-                raise TypeError(f"'{name}' must be a dict with the keys {self.context}")
-            items = [value[key] for key in self.context]
+    def dict_keys(self) -> list[Any] | None:
+        return (
+            self.context[1] if self.kind is defaultdict else self.context if self.kind in (dict, OrderedDict) else None
+        )
+
+    def has_order(self) -> bool:
+        """Whether a dict within it could come in another order."""
+        return len(self.dict_keys() or ()) > 1 or any(
+            isinstance(each, Branch) and each.has_order() for each in self.children
+        )
+
+    def flatten(self, value: Any, name: str, reordered: list[Any]) -> Iterator[Any]:
+        """Adds to `reordered` the kind, the name and the keys of each dict whose order is not the example's."""
+        if (keys := self.dict_keys()) is not None:
+            if not isinstance(value, Mapping) or set(value) != set(keys):
+                raise TypeError(f"'{name}' must be a dict with the keys {keys}")
+            if list(value) != keys:
+                reordered.append((self.kind, name, tuple(value)))
+            items = [value[key] for key in keys]
         elif self.kind in (tuple, list, namedtuple):
             items = list(value) if isinstance(value, tuple | list) else [None] * (len(self.children) + 1)
-        elif isinstance(value, self.kind):
-            items = list(_registered(self.kind).flatten_fn(value)[0])
+            if self.kind is namedtuple and getattr(value, "_fields", self.context._fields) != self.context._fields:
+                raise TypeError(f"'{name}' must have the fields {self.context._fields}")
+        elif type(value) is self.kind:
+            items, context = _registered(self.kind).flatten_fn(value)
+            if _plain(context) != _plain(self.context):
+                raise Error(f"'{name}' had the structure {self.context} in the example, and now has {context}")
         else:
             raise TypeError(f"'{name}' must be a {self.kind.__name__}, not {type(value).__name__}")
         if len(items) != len(self.children):
             raise TypeError(f"'{name}' must be a sequence of {len(self.children)}, as in the example")
         for child, item in zip(self.children, items, strict=True):
-            yield from child.flatten(item, name)
+            yield from child.flatten(item, name, reordered)
 
     def nest(self, values: Iterator[Any]) -> Any:
         items = [child.nest(values) for child in self.children]
@@ -85,6 +103,11 @@ def _registered(kind: Any) -> Any:
     from torch.utils._pytree import SUPPORTED_NODES
 
     return SUPPORTED_NODES[kind]
+
+
+def _plain(context: Any) -> Any:
+    """An archive has lists for tuples."""
+    return [_plain(each) for each in context] if isinstance(context, tuple | list) else context
 
 
 def from_spec(spec: Any, leaves: Iterator[Tree]) -> Tree:
@@ -109,6 +132,8 @@ def _from_json(node: dict[str, Any], leaves: Iterator[Tree]) -> Tree:
     children = tuple([_from_json(child, leaves) for child in node["children_spec"]])
     if node["type"] == "collections.namedtuple":
         return Branch(tuple, None, children)
+    if node["type"] == "collections.defaultdict":
+        return Branch(dict, node["context"]["dict_context"], children)
     context = json.loads(node["context"]) if isinstance(node["context"], str) else None
     if node["type"] in _BUILT_IN:
         return Branch(_BUILT_IN[node["type"]], context, children)

@@ -49,6 +49,16 @@ Sizes dense_strides(const Sizes& sizes, const std::vector<int>& order) {
   return strides;
 }
 
+bool is_dense(const Shape& sizes, const Shape& strides) {
+  const Sizes dense = dense_strides(to_sizes(sizes), memory_order(to_sizes(sizes), to_sizes(strides)));
+  bool equal = true;
+  for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
+    if (sizes[axis] == 0) return true;
+    equal &= sizes[axis] == 1 || dense[axis] == strides[axis];
+  }
+  return equal;
+}
+
 Size span_of(const Sizes& sizes, const Sizes& strides) {
   Size span = 1;
   for (std::size_t axis = 0; axis < sizes.size(); ++axis) span = span + (sizes[axis] - 1) * strides[axis];

@@ -18,6 +18,9 @@ std::vector<int> memory_order(const Sizes& sizes, const Sizes& strides);
 /// Strides that leave no gap, with the axes in `order` from the outermost.
 Sizes dense_strides(const Sizes& sizes, const std::vector<int>& order);
 
+/// Whether the elements leave no gap and do not overlap, in some order of the axes.
+bool is_dense(const Shape& sizes, const Shape& strides);
+
 /// The elements from the first to the last, gaps included. Where there are none, it means nothing.
 Size span_of(const Sizes& sizes, const Sizes& strides);
 

@@ -21,15 +21,18 @@ constexpr auto kAvx512Cpus = std::to_array<std::string_view>(
 
 }  // namespace
 
-Target Target::host() {
+bool Target::has_host() {
 #if defined(__x86_64__)
-  if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2")) {
-    fail("this processor lacks AVX2 or FMA, which tenfuse needs");
-  }
-  if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
-      __builtin_cpu_supports("avx512dq")) {
-    return named(kHostTriple, "x86-64-v4");
-  }
+  return __builtin_cpu_supports("x86-64-v3") != 0;
+#else
+  return true;
+#endif
+}
+
+Target Target::host() {
+  if (!has_host()) fail("this processor lacks part of x86-64-v3 (AVX2, FMA, F16C, BMI2), which tenfuse needs");
+#if defined(__x86_64__)
+  if (__builtin_cpu_supports("x86-64-v4")) return named(kHostTriple, "x86-64-v4");
 #endif
   return named(kHostTriple);
 }

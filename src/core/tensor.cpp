@@ -154,6 +154,21 @@ Tensor Tensor::contiguous() const {
   return result;
 }
 
+Tensor Tensor::dense_copy() const {
+  const bool keeps_strides = is_dense(sizes_, strides_) && numel() > 0;
+  Shape strides;
+  for (const Size& stride : dense_strides(to_sizes(sizes_), memory_order(to_sizes(sizes_), to_sizes(strides_))))
+    strides.push_back(stride.constant());
+  Tensor copy = empty(dtype_, sizes_, keeps_strides ? strides_ : strides);
+  copy.quantization_ = quantization_;
+  if (keeps_strides) {
+    std::memcpy(copy.data_, data_, span_bytes());
+  } else {
+    copy.copy_from(*this);
+  }
+  return copy;
+}
+
 void Tensor::copy_from(const Tensor& source) const {
   if (dtype_ != source.dtype_ || sizes_ != source.sizes_) {
     fail("cannot copy a {} tensor into a {} one", source.type().str(), type().str());

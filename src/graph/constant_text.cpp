@@ -213,7 +213,7 @@ Constant ConstantParser::braced_tensor(const Type& type) {
   const Tensor tensor = allocate(dtype, shape_of(annotation.sizes).value_or(plain), numbers.size(), place);
   for (std::size_t i = 0; i < numbers.size(); ++i) store_element(tensor, i, numbers[i], 1, place);
   if (numbers.size() == 1 && size_of(dtype) >= 4 && is_float(dtype) && looks_cut(numbers[0])) {
-    warn_of_digits(place, fmt::format("{} to six digits", numbers[0]));
+    refuse_rounded(place, fmt::format("{} to six digits", numbers[0]));
   }
   return as_annotated(tensor, annotation, place);
 }
@@ -251,7 +251,7 @@ Constant ConstantParser::table_tensor(const Type& type) {
   const Tensor tensor = allocate(dtype->dtype, shape, numbers.size(), place);
   for (std::size_t i = 0; i < numbers.size(); ++i) store_element(tensor, i, numbers[i].first, numbers[i].second, place);
   const auto has_decimals = [](const auto& entry) { return entry.first.find('.') != std::string_view::npos; };
-  if (std::ranges::any_of(numbers, has_decimals)) warn_of_digits(place, "this tensor to four decimals");
+  if (std::ranges::any_of(numbers, has_decimals)) refuse_rounded(place, "this tensor to four decimals");
   return as_annotated(tensor, type.partial(), place);
 }
 
@@ -288,8 +288,12 @@ Constant ConstantParser::angled_tensor(const Type& type) {
   return as_annotated(tensor, annotation, place);
 }
 
-void ConstantParser::warn_of_digits(const Place& place, std::string_view printed) const {
-  if (warn_) warn_(place, fmt::format("PyTorch printed {}, so digits may be lost; a .pt2 archive keeps them", printed));
+void ConstantParser::refuse_rounded(const Place& place, std::string_view printed) const {
+  if (options_.accept_rounded) return;
+  fail_at(place,
+          "PyTorch printed {}, so digits may be lost. tenfuse.Graph.from_torchscript(traced) and a .pt2 archive lose "
+          "none; --accept-rounded, or accept_rounded=True, takes the text as it stands",
+          printed);
 }
 
 }  // namespace tenfuse::ir

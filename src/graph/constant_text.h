@@ -15,7 +15,8 @@ std::string constant_text(const Constant& constant);
 
 class ConstantParser {
  public:
-  ConstantParser(Scanner& in, TypeParser& types, const WarningHandler& warn) : in_(in), types_(types), warn_(warn) {}
+  ConstantParser(Scanner& in, TypeParser& types, const ParseOptions& options)
+      : in_(in), types_(types), options_(options) {}
 
   /// Where `type` is unknown, the text decides.
   Constant constant(const Type& type);
@@ -27,11 +28,11 @@ class ConstantParser {
   Constant braced_tensor(const Type& type);
   Constant table_tensor(const Type& type);
   Constant angled_tensor(const Type& type);
-  void warn_of_digits(const Place& place, std::string_view printed) const;
+  void refuse_rounded(const Place& place, std::string_view printed) const;
 
   Scanner& in_;
   TypeParser& types_;
-  const WarningHandler& warn_;
+  ParseOptions options_;
 };
 
 }  // namespace tenfuse::ir

@@ -55,6 +55,14 @@ NamedTensors Graph::weights(const PrintOptions& options) const {
   return weights;
 }
 
+std::vector<std::string> Graph::unbound_keys() const {
+  std::vector<std::string> keys;
+  ir::for_each_node(*ir_, [&](const ir::Node* node) {
+    if (auto key = key_of(*node)) keys.push_back(*std::move(key));
+  });
+  return keys;
+}
+
 bool Graph::bind_weights(const NamedTensors& weights) {
   if (weights.empty()) return false;
   bool changed = false;

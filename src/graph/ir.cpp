@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "core/fail.h"
+#include "core/interrupt.h"
 
 namespace tenfuse::ir {
 
@@ -158,6 +159,7 @@ Block::~Block() {
 
 Node* Block::insert(Node* position, std::string_view kind, Values inputs) {
   ensure(position->owner_ == this && position != param_, "a node goes before a node of its own block");
+  count_toward_interrupt();
   auto* node = new Node(this, kind);
   node->link_before(position);
   node->set_inputs(std::move(inputs));

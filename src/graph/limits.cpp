@@ -20,6 +20,10 @@ bool fits(const Size& size, int depth, int& budget) {
 
 }  // namespace
 
+void check_text_bytes(std::size_t bytes, const std::string& file) {
+  if (bytes > kMaxTextBytes) fail_at({file}, "IR text has at most {} bytes, found {}", kMaxTextBytes, bytes);
+}
+
 void require_within_limits(const Size& size) {
   int budget = kMaxSizeTermsInAll;
   if (fits(size, 0, budget)) return;

@@ -23,6 +23,8 @@ inline constexpr int kMaxUnrolledNodes = 200'000;
 inline constexpr int kMaxListValues = 100'000;
 inline constexpr int kMaxListValuesInAll = 2'000'000;
 
+void check_text_bytes(std::size_t bytes, const std::string& file);
+
 /// Throws an `Error` with no place.
 void require_within_limits(const Size& size);
 

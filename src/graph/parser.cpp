@@ -2,6 +2,7 @@
 #include <unordered_map>
 
 #include "core/fail.h"
+#include "core/stack.h"
 #include "graph/constant_text.h"
 #include "graph/ir.h"
 #include "graph/limits.h"
@@ -19,8 +20,8 @@ struct Declaration {
 
 class Parser {
  public:
-  Parser(std::string_view text, const std::string& file, const WarningHandler& warn)
-      : in_(text, file), types_(in_), constants_(in_, types_, warn) {}
+  Parser(std::string_view text, const std::string& file, const ParseOptions& options)
+      : in_(text, file), types_(in_), constants_(in_, types_, options) {}
 
   void parse(Graph& graph) {
     try {
@@ -186,8 +187,7 @@ class Parser {
 
 /// Refuses a text that is too long before any memory is spent on it.
 void check_size(std::string_view text, const std::string& file) {
-  if (text.size() > kMaxTextBytes)
-    fail_at({file}, "IR text has at most {} bytes, found {}", kMaxTextBytes, text.size());
+  check_text_bytes(text.size(), file);
   int lines_with_an_op = 0;
   for (std::size_t at = text.find("::"); at != std::string_view::npos; at = text.find("::", text.find('\n', at))) {
     if (++lines_with_an_op > kMaxNodes) fail_at({file}, "a graph has at most {} nodes and values", kMaxNodes);
@@ -197,11 +197,13 @@ void check_size(std::string_view text, const std::string& file) {
 }  // namespace
 }  // namespace ir
 
-Graph Graph::parse(std::string_view text, const std::string& file, const WarningHandler& warn) {
+Graph Graph::parse(std::string_view text, const std::string& file, const ParseOptions& options) {
   ir::check_size(text, file);
   Graph graph;
-  ir::Parser(text, file, warn).parse(ir_of(graph));
-  ir::verify(ir_of(graph));
+  with_stack(kCompilerStackBytes, [&] {
+    ir::Parser(text, file, options).parse(ir_of(graph));
+    ir::verify(ir_of(graph));
+  });
   return graph;
 }
 

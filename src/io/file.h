@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -20,13 +21,18 @@ struct File {
 };
 
 enum class Access : std::uint8_t {
-  /// `Storage::evict` gives pages back.
+  /// Read into memory of its own, so that nothing which happens to the file shows.
+  copy,
+  /// Mapped. `Storage::evict` gives pages back.
   read_only,
-  /// The bytes may be changed, and the file stays as it is.
+  /// Mapped. The bytes may be changed, and the file stays as it is.
   copy_on_write,
 };
 
-File map_file(const std::string& path, Access access = Access::read_only);
+/// Is shown a file's first 64 bytes and its size, and throws if the rest is not worth reading.
+using FrontCheck = std::function<void(const File& front, std::size_t bytes)>;
+
+File read_file(const std::string& path, Access access = Access::copy, const FrontCheck& check = nullptr);
 
 /// Bytes that are in memory already, under a name for messages.
 File file_of(std::string path, std::string bytes);

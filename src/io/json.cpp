@@ -94,10 +94,13 @@ bool Json::boolean() const {
   return value_->get<bool>();
 }
 
-std::int64_t Json::integer() const {
+bool Json::is_integer() const {
   constexpr std::uint64_t kLargest = std::numeric_limits<std::int64_t>::max();
-  const bool too_large = value_->is_number_unsigned() && value_->get<std::uint64_t>() > kLargest;
-  expect(value_->is_number_integer() && !too_large, "a 64-bit integer");
+  return value_->is_number_unsigned() ? value_->get<std::uint64_t>() <= kLargest : value_->is_number_integer();
+}
+
+std::int64_t Json::integer() const {
+  expect(is_integer(), "a 64-bit integer");
   return value_->get<std::int64_t>();
 }
 

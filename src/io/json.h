@@ -37,6 +37,8 @@ class Json {
   std::vector<Json> elements() const;
 
   bool is_string() const;
+  /// One that an int64 holds.
+  bool is_integer() const;
   const std::string& string() const;
   bool boolean() const;
   std::int64_t integer() const;

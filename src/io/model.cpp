@@ -1,21 +1,32 @@
 #include "core/fail.h"
+#include "core/stack.h"
+#include "graph/limits.h"
 #include "io/pt2/read.h"
 #include "io/write_files.h"
 #include "io/zip.h"
 #include "tenfuse/io.h"
-#include "tenfuse/ops.h"
 
 namespace tenfuse {
+namespace {
 
-Model load_model(const std::string& path, const WarningHandler& warn, const OpTable* ops) {
-  const io::File file = io::map_file(path);
-  if (io::ZipArchive::recognises(file)) return io::pt2::read(file, ops != nullptr ? *ops : OpTable(), warn);
-  const bool is_utf16 = file.bytes.starts_with("\xFF\xFE") || file.bytes.starts_with("\xFE\xFF");
-  if (is_utf16) fail_at({path}, "the text is UTF-16; save it as UTF-8");
-  if (file.bytes.substr(0, 64).find('\0') != std::string_view::npos) {
-    fail_at({path}, "not a graph: expected an archive of torch.export.save, or TorchScript IR text");
+void check_front(const io::File& front, std::size_t bytes) {
+  if (io::ZipArchive::recognises(front)) return;
+  const bool is_utf16 = front.bytes.starts_with("\xFF\xFE") || front.bytes.starts_with("\xFE\xFF");
+  if (is_utf16) fail_at({front.path}, "the text is UTF-16; save it as UTF-8");
+  if (front.bytes.find('\0') != std::string_view::npos) {
+    fail_at({front.path}, "not a graph: expected an archive of torch.export.save, or TorchScript IR text");
   }
-  return {Graph::parse(file.bytes, path, warn)};
+  ir::check_text_bytes(bytes, front.path);
+}
+
+}  // namespace
+
+Model load_model(const std::string& path, const LoadOptions& options) {
+  const io::File file = io::read_file(path, options.mmap ? io::Access::read_only : io::Access::copy, check_front);
+  if (!io::ZipArchive::recognises(file)) return {Graph::parse(file.bytes, path, {options.accept_rounded})};
+  Model model;
+  with_stack(kCompilerStackBytes, [&] { model = io::pt2::read(file, options.ops); });
+  return model;
 }
 
 void save_graph(const std::string& path, const Graph& graph) {

@@ -72,14 +72,19 @@ void attach_quantization(NamedTensors& tensors) {
   }
 }
 
-NamedTensors read_entries(const io::File& file) {
-  if (file.bytes.starts_with("PK\3\4")) {
-    fail("this is a zip archive, as torch.save writes; write the tensors with safetensors.torch.save_file");
+void check_tensor_file(const io::File& front, std::size_t /*bytes*/) {
+  if (front.bytes.starts_with("PK\3\4")) {
+    fail_at({front.path},
+            "this is a zip archive, as torch.save writes; write the tensors with safetensors.torch.save_file");
   }
+  if (front.bytes.size() <= sizeof(HeaderLength) || front.bytes[sizeof(HeaderLength)] != '{') {
+    fail_at({front.path}, "not a safetensors file; write one with safetensors.torch.save_file");
+  }
+}
+
+NamedTensors read_entries(const io::File& file, const LoadOptions& options) {
+  check_tensor_file(file, file.bytes.size());
   HeaderLength length = 0;
-  if (file.bytes.size() <= sizeof length || file.bytes[sizeof length] != '{') {
-    fail("not a safetensors file; write one with safetensors.torch.save_file");
-  }
   std::memcpy(&length, file.bytes.data(), sizeof length);
   const std::string_view rest = file.bytes.substr(sizeof length);
   if (length > rest.size()) fail("damaged or cut short: the header has {} bytes of {}", rest.size(), length);
@@ -88,7 +93,10 @@ NamedTensors read_entries(const io::File& file) {
   const io::File data{file.path, rest.substr(length), file.storage};
   NamedTensors tensors;
   for (const io::Json& entry : header.root().members()) {
-    if (entry.key() != kMetadata) tensors.emplace(entry.key(), read_entry(entry, data));
+    if (entry.key() == kMetadata) continue;
+    const bool is_known = std::ranges::count(kDTypeCodes, entry["dtype"].string()) > 0;
+    if (is_known || !options.wanted || options.wanted(entry.key()))
+      tensors.emplace(entry.key(), read_entry(entry, data));
   }
   attach_quantization(tensors);
   return tensors;
@@ -115,16 +123,17 @@ std::vector<std::pair<std::string, Tensor>> entries_of(const NamedTensors& tenso
 
 }  // namespace
 
-NamedTensors io::read_safetensors(const File& file) {
+NamedTensors io::read_safetensors(const File& file, const LoadOptions& options) {
   try {
-    return read_entries(file);
+    return read_entries(file, options);
   } catch (const Error& error) {
     throw Error({file.path}, error.message());
   }
 }
 
-NamedTensors load_tensors(const std::string& path) {
-  return io::read_safetensors(io::map_file(path, io::Access::copy_on_write));
+NamedTensors load_tensors(const std::string& path, const LoadOptions& options) {
+  const io::Access access = options.mmap ? io::Access::copy_on_write : io::Access::copy;
+  return io::read_safetensors(io::read_file(path, access, check_tensor_file), options);
 }
 
 void save_tensors(const std::string& path, const NamedTensors& tensors) {

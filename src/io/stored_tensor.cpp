@@ -49,14 +49,15 @@ Tensor stored_tensor(const File& file, std::string_view name, DType dtype, Shape
          file.bytes.size());
   }
   const std::string_view bytes = file.bytes.substr(offset * width, static_cast<std::size_t>(end - offset) * width);
-  if (dtype == DType::boolean && std::ranges::any_of(bytes, [](char byte) { return byte != 0 && byte != 1; })) {
-    fail("damaged: '{}' holds a bool that is neither 0 nor 1", name);
-  }
-  if (reinterpret_cast<std::uintptr_t>(bytes.data()) % width == 0) {
+  // Any byte but zero is true, and ours is 1.
+  const bool has_other_truths =
+      dtype == DType::boolean && std::ranges::any_of(bytes, [](char byte) { return byte != 0 && byte != 1; });
+  if (reinterpret_cast<std::uintptr_t>(bytes.data()) % width == 0 && !has_other_truths) {
     return {const_cast<char*>(bytes.data()), dtype, std::move(sizes), std::move(strides), file.storage};
   }
   const Tensor aligned = Tensor::empty(dtype, {static_cast<std::int64_t>(end - offset)});
   std::memcpy(aligned.data(), bytes.data(), bytes.size());
+  if (has_other_truths) std::ranges::transform(bytes, aligned.data_as<bool>(), [](char byte) { return byte != 0; });
   return {aligned.data(), dtype, std::move(sizes), std::move(strides), aligned.storage()};
 }
 

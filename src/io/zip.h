@@ -33,7 +33,7 @@ class ZipArchive {
   File extract(const std::string& name, std::uint64_t index);
 
   File file_;
-  std::unique_ptr<zip, void (*)(zip*)> archive_;
+  std::unique_ptr<::zip, void (*)(::zip*)> archive_;
   /// Owned by the archive.
   zip_source* source_ = nullptr;
   std::map<std::string, std::uint64_t> entries_;

@@ -8,7 +8,7 @@
 #include "core/fail.h"
 #include "core/hash.h"
 #include "core/layout.h"
-#include "loops/walk.h"
+#include "loops/blocked_sum.h"
 
 namespace tenfuse {
 namespace {
@@ -87,10 +87,10 @@ Buffer reduce(std::string name, Sizes sizes, const Sizes& extents, Reducer reduc
     fail("the reducer of {} lacks its identity or its function", name);
   if (reducer.identity->is_literal) reducer.identity = cast(definition.value.dtype(), reducer.identity);
   const DType dtype = reducer.identity.dtype();
-  if (const DType combined = reducer.combine(reducer.identity, definition.value).dtype(); combined != dtype) {
+  definition.reducer = Combiner(reducer, definition.value.dtype());
+  if (const DType combined = definition.reducer.formula.dtype(); combined != dtype) {
     fail("the reducer of {} starts as {} but gives {}", name, name_of(dtype), name_of(combined));
   }
-  definition.reducer = std::move(reducer);
   return define(std::move(name), dtype, std::move(definition));
 }
 
@@ -105,29 +105,40 @@ Buffer external_call(const Buffer& result, ExternalFunction function, std::vecto
                 result.strides());
 }
 
+std::vector<Expr> expressions_of(const Definition& definition) {
+  std::vector<Expr> expressions{definition.value, definition.factor, definition.reducer.identity,
+                                definition.reducer.formula};
+  std::erase_if(expressions, [](const Expr& expr) { return !expr.defined(); });
+  for (const Size& axis : definition.inner_axes) {
+    if (has_opaque(axis.end())) expressions.emplace_back(axis.end());
+  }
+  for (const Size& index : definition.target) {
+    if (has_opaque(index)) expressions.emplace_back(index);
+  }
+  return expressions;
+}
+
+void rewrite(Definition& definition, Rewriter& rewriter) {
+  for (Expr* expr :
+       {&definition.value, &definition.factor, &definition.reducer.identity, &definition.reducer.formula}) {
+    if (expr->defined()) *expr = rewriter(*expr);
+  }
+  definition.inner_axes = rewriter(definition.inner_axes);
+  definition.target = rewriter(definition.target);
+}
+
 std::vector<Buffer> producers_of(const Buffer& buffer) {
   if (!buffer->definition) return {};
-  const Definition& definition = *buffer->definition;
   std::vector<Buffer> producers;
   std::unordered_set<Buffer, BufferHash> seen;
   const auto add = [&](const Buffer& producer) {
     if (seen.insert(producer).second) producers.push_back(producer);
   };
-  const auto add_loads = [&](const Expr& root) {
-    if (!root.defined()) return;
+  for (const Buffer& operand : buffer->definition->operands) add(operand);
+  for (const Expr& root : expressions_of(*buffer->definition)) {
     for_each_expr(root, [&](const Expr& expr) {
       if (expr->op == Op::load) add(expr->buffer);
     });
-  };
-  for (const Buffer& operand : definition.operands) add(operand);
-  add_loads(definition.value);
-  add_loads(definition.factor);
-  add_loads(definition.reducer.identity);
-  for (const Size& axis : definition.inner_axes) {
-    if (has_opaque(axis.end())) add_loads(axis.end());
-  }
-  for (const Size& index : definition.target) {
-    if (has_opaque(index)) add_loads(index);
   }
   return producers;
 }
@@ -159,7 +170,7 @@ std::vector<Buffer> topological_order(const std::vector<Buffer>& roots,
 Stmt reduce_in_lanes(const Definition& definition, const std::string& name, LoopKind kind,
                      const std::function<Stmt(const Expr&)>& finish, const Stmt& before_term) {
   const Size& axis = definition.inner_axes.at(0);
-  const Reducer& reducer = definition.reducer;
+  const Combiner& reducer = definition.reducer;
   const Size count = max(axis.end(), 0);
   // Accumulators that take no term would only pass the others on.
   const auto most = static_cast<std::uint64_t>(std::clamp<std::int64_t>(interval_of(count).high, 2, kReductionLanes));
@@ -190,7 +201,7 @@ Stmt reduce_in_lanes(const Definition& definition, const std::string& name, Loop
   const Buffer total(name, reducer.identity.dtype(), {width});
   const Size blocks = count / width;
   std::vector<Stmt> steps{reset(total)};
-  const bool rounds = is_float(total.dtype()) && reducer.combine(total(0), total(1))->op == Op::add;
+  const bool rounds = is_float(total.dtype()) && reducer.formula->op == Op::add;
   if (rounds && !provably_le(blocks, kBlocksPerRun)) {
     const Buffer partial(name + ".run", total.dtype(), {width});
     const Size run = Size::symbol(axis.name() + ".run", 0, ceil_div(blocks, kBlocksPerRun));
@@ -211,23 +222,23 @@ Stmt reduce_in_lanes(const Definition& definition, const std::string& name, Loop
 Stmt loops_of(const Buffer& buffer) {
   const Definition& definition = *buffer->definition;
   const Sizes& axes = definition.axes;
-  const auto accumulation = [&](const Expr& identity, const Expr& next) {
-    return make_loops(axes, make_block({make_store(buffer, axes, identity),
-                                        make_loops(definition.inner_axes, make_store(buffer, axes, next))}));
-  };
+  const auto store = [&](const Expr& result) { return make_store(buffer, axes, result); };
+  const Combiner& reducer = definition.reducer;
   switch (definition.kind) {
-    case Definition::Kind::pointwise: return make_loops(axes, make_store(buffer, axes, definition.value));
-    case Definition::Kind::reduction:
+    case Definition::Kind::pointwise: return make_loops(axes, store(definition.value));
+    case Definition::Kind::reduction: {
       if (definition.order == ReductionOrder::lanes)
-        return make_loops(axes, reduce_in_lanes(definition, buffer.name() + ".lanes", LoopKind::serial,
-                                                [&](const Expr& result) { return make_store(buffer, axes, result); }));
-      return accumulation(definition.reducer.identity, definition.reducer.combine(buffer.at(axes), definition.value));
+        return make_loops(axes, reduce_in_lanes(definition, buffer.name() + ".lanes", LoopKind::serial, store));
+      const Stmt terms = make_loops(definition.inner_axes, store(reducer.combine(buffer.at(axes), definition.value)));
+      return make_loops(axes, make_block({store(reducer.identity), terms}));
+    }
     case Definition::Kind::contraction:
-      return accumulation(0, fma(definition.value, definition.factor, buffer.at(axes)));
+      return make_loops(axes, sum_in_blocks(definition.inner_axes, definition.value, definition.factor,
+                                            buffer.name() + ".sum", make_loops, store));
     case Definition::Kind::scan: return scan_loops(buffer);
     case Definition::Kind::update: {
-      const auto& combine = definition.reducer.combine;
-      const Expr written = combine ? combine(buffer.at(definition.target), definition.value) : definition.value;
+      const Expr written =
+          reducer.defined() ? reducer.combine(buffer.at(definition.target), definition.value) : definition.value;
       return make_block({make_loops(axes, make_store(buffer, axes, definition.operands.at(0).at(axes))),
                          make_loops(definition.inner_axes, make_store(buffer, definition.target, written))});
     }

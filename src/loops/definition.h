@@ -3,7 +3,7 @@
 // What a computed buffer holds. A definition fixes the result's bits, the order of a reduction included; a schedule
 // only chooses how to get there.
 
-#include "loops/stmt.h"
+#include "loops/combiner.h"
 
 namespace tenfuse {
 
@@ -26,12 +26,12 @@ struct Definition {
     pointwise,
     /// `value` combined by `reducer` over `inner_axes`, in `order`.
     reduction,
-    /// From zero, `sum = fma(value, factor, sum)` over `inner_axes` in row-major order.
+    /// `sum = fma(value, factor, sum)` over `inner_axes`, in the order of `BlockedSum`.
     contraction,
     /// `value` combined by `reducer` along `axes[scan_axis]`, up to and including each position.
     scan,
     /// A copy of `operands[0]`; then, over `inner_axes` in row-major order, `value` is written at `target`, or
-    /// combined with what is there where `reducer.combine` is set.
+    /// combined with what is there where `reducer` is defined.
     update,
     /// Filled by `function` from `operands` and `sizes`.
     external,
@@ -44,7 +44,7 @@ struct Definition {
   Sizes inner_axes;
   Expr value;
   Expr factor;
-  Reducer reducer;
+  Combiner reducer;
   ReductionOrder order = ReductionOrder::sequential;
   int scan_axis = 0;
   Sizes target;
@@ -82,6 +82,10 @@ Sizes make_axes(const Sizes& sizes, std::string_view prefix);
 /// A buffer with the sizes of `definition.axes`. Its strides (contiguous where none are given) are only a preference:
 /// those that eager's result would have.
 Buffer define(std::string name, DType dtype, Definition definition, Sizes strides = {});
+
+/// Every expression that the definition evaluates, data-dependent bounds and targets included.
+std::vector<Expr> expressions_of(const Definition& definition);
+void rewrite(Definition& definition, Rewriter& rewriter);
 
 /// The buffers that a definition reads directly, each once.
 std::vector<Buffer> producers_of(const Buffer& buffer);

@@ -8,6 +8,7 @@
 
 #include "core/fail.h"
 #include "core/hash.h"
+#include "core/interrupt.h"
 #include "loops/walk.h"
 
 namespace tenfuse {
@@ -151,6 +152,7 @@ Buffer make_buffer(BufferNode node) {
 }
 
 Expr make_expr(ExprNode node) {
+  count_toward_interrupt();
   if (auto folded = fold(node)) return *std::move(folded);
   const auto tag = static_cast<std::uint64_t>(node.op) << 16U | static_cast<std::uint64_t>(node.dtype) << 8U |
                    static_cast<std::uint64_t>(node.function);

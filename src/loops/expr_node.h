@@ -25,6 +25,7 @@ enum class Op : std::uint8_t {
   checked,   // operands: value, ok; `message`
   cases,     // `indices`: the position and then the bounds; operands: the values
   math,      // `function`, in float32 or float64
+  parameter, // of a `Combiner`, numbered by `value`; no statement holds one
 };
 
 enum class MathFunction : std::uint8_t {

@@ -83,6 +83,7 @@ std::string callee_of(const Expr& expr) {
     case Op::select: return "select";
     case Op::rarely: return "rarely";
     case Op::checked: return "checked";
+    case Op::parameter: return "parameter";
     default: return std::string(name_of(expr->function));
   }
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "core/interrupt.h"
+
 namespace tenfuse {
 namespace {
 
@@ -12,6 +14,7 @@ class ExprVisitor {
 
   void enter(const Expr& expr) {
     if (!seen_.insert(expr.node().get()).second) return;
+    count_toward_interrupt();
     for (const Expr& operand : expr->operands) enter(operand);
     enter(expr->indices);
     visit_(expr);

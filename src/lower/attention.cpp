@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "core/layout.h"
+#include "loops/blocked_sum.h"
 #include "loops/transform.h"
 #include "lower/contraction.h"
 #include "tenfuse/math.h"
@@ -44,8 +45,13 @@ class AttentionScheduler {
     const Size first_query = block_ * lanes_;
     Size limit = attention_.key_axis.end();
     if (attention_.causal) limit = min(limit, (first_query / kCausalStep + 1) * kCausalStep);
-    const Size keys = Size::symbol("keys", 0, ceil_div(limit, kKeyBlock));
-    first_key_ = keys * kKeyBlock;
+    // As in a contraction, keys make a block, blocks a group, and groups the result.
+    const Size blocks = ceil_div(limit, kKeyBlock);
+    const Size group = Size::symbol("group", 0, ceil_div(blocks, kSumBlock));
+    const bool has_groups = !provably_le(blocks, kSumBlock);
+    const Size first_block = has_groups ? group * kSumBlock : 0;
+    const Size keys = Size::symbol("keys", 0, min(blocks - first_block, kSumBlock));
+    first_key_ = (first_block + keys) * kKeyBlock;
     key_ = Size::symbol("key", 0, min(limit - first_key_, kKeyBlock));
 
     const Size depth = attention_.depth_axis.end();
@@ -57,7 +63,10 @@ class AttentionScheduler {
     total_ = local("total", {lanes_});
     decay_ = local("decay", {lanes_});
 
-    Stmt task = make_block({start(), make_for(keys, make_block({score(), soften(), weigh()})), finish()});
+    const Stmt attend = make_block({clear(sums_, total_), make_for(keys, make_block({score(), soften(), weigh()}))});
+    Stmt task = start();
+    task = make_block({task, has_groups ? add_groups(group, attend) : attend});
+    task = make_block({task, finish()});
     for (const Buffer& buffer : locals_) task = make_allocate(buffer, task);
     Sizes vars(bound_.definition.axes.begin(), bound_.definition.axes.end() - 2);
     vars.push_back(block_);
@@ -70,7 +79,7 @@ class AttentionScheduler {
 
  private:
   int tile_lanes() const {
-    const std::int64_t rows = attention_.depth_axis.end().constant() + channel_.end().constant() + 2 * kKeyBlock;
+    const std::int64_t rows = attention_.depth_axis.end().constant() + 2 * channel_.end().constant() + 2 * kKeyBlock;
     int lanes = std::min<int>(tenfuse::tile_lanes(scheduler_.target(), dtype_), kCausalStep);
     while (lanes > 4 && (rows * lanes * size_of(dtype_) > kStackBytes || provably_le(query_.end(), lanes / 2)))
       lanes /= 2;
@@ -93,7 +102,6 @@ class AttentionScheduler {
 
   Stmt start() {
     const Size& depth = attention_.depth_axis;
-    const Size row = Size::symbol("row", 0, sums_.sizes()[0]);
     std::vector<Stmt> steps;
     if (lane_.end() != lanes_) {
       steps.push_back(
@@ -101,30 +109,59 @@ class AttentionScheduler {
     }
     steps.push_back(scheduler_.loops_for(
         {{depth, lane_}, make_store(queries_, {depth, lane_}, at_query(attention_.query, lane_))}));
-    steps.push_back(make_for(row, all_lanes([&](const Size& lane) { return make_store(sums_, {row, lane}, 0); })));
-    steps.push_back(all_lanes([&](const Size& lane) {
-      return make_block({make_store(peak_, {lane}, kMinusInfinity), make_store(total_, {lane}, 0)});
-    }));
+    steps.push_back(all_lanes([&](const Size& lane) { return make_store(peak_, {lane}, kMinusInfinity); }));
     return make_block(std::move(steps));
   }
 
-  /// A tile that starts as `initial`, takes `step` for each `inner`, and is written to `result`.
+  /// `body(row, lane)` for each element of `sums_`.
+  Stmt over_sums(const std::function<Stmt(const Size&, const Size&)>& body) const {
+    const Size row = Size::symbol("row", 0, sums_.sizes()[0]);
+    if (lanes_ == 1) return vectorize({row, body(row, 0)}, scheduler_.target().lanes(), 4, false);
+    return make_for(row, all_lanes([&](const Size& lane) { return body(row, lane); }));
+  }
+
+  Stmt clear(const Buffer& sums, const Buffer& total) const {
+    return make_block({over_sums([&](const Size& row, const Size& lane) { return make_store(sums, {row, lane}, 0); }),
+                       all_lanes([&](const Size& lane) { return make_store(total, {lane}, 0); })});
+  }
+
+  /// While a query has seen only -inf, its weights are zeros and not NaN.
+  static Expr shift_for(const Expr& peak) { return select(eq(peak, kMinusInfinity), 0, peak); }
+
+  /// Runs `attend` for each group and adds up what it leaves. From here on, `sums_` and `total_` are those of all.
+  Stmt add_groups(const Size& group, const Stmt& attend) {
+    const Buffer sums = local("all_sums", sums_.sizes());
+    const Buffer total = local("all_total", {lanes_});
+    const Buffer earlier_peak = local("earlier_peak", {lanes_});
+    const Stmt remember = all_lanes([&](const Size& lane) { return make_store(earlier_peak, {lane}, peak_(lane)); });
+    const Stmt add_total = all_lanes([&](const Size& lane) {
+      return make_block({make_store(decay_, {lane}, exp(earlier_peak(lane) - shift_for(peak_(lane)))),
+                         make_store(total, {lane}, fma(total(lane), decay_(lane), total_(lane)))});
+    });
+    const Stmt add_sums = over_sums([&](const Size& row, const Size& lane) {
+      return make_store(sums, {row, lane}, fma(sums(row, lane), decay_(lane), sums_(row, lane)));
+    });
+    sums_ = sums;
+    total_ = total;
+    return make_block({clear(sums, total), make_for(group, make_block({remember, attend, add_total, add_sums}))});
+  }
+
+  /// A tile that starts from zero and takes a product for each `inner`. What `keep` makes of it goes to `result`.
   Stmt multiply(const Buffer& result, const Size& first_row, int rows, const Size& inner,
-                const std::function<Expr(const Size& row, const Size& lane)>& initial,
-                const std::function<Expr(const Size& row)>& broadcast, const Buffer& vectors) {
+                const std::function<Expr(const Size& row)>& broadcast, const Buffer& vectors,
+                const std::function<Expr(const Size& row, const Size& lane, const Expr& sum)>& keep) {
     const Buffer tile = arguments_.local("tile", dtype_, {rows, lanes_});
     const auto over = [&](const std::function<Stmt(const Size&, const Size&)>& step) {
       return over_tile(rows, lanes_, lanes_, step);
     };
+    const Stmt start = over([&](const Size& row, const Size& lane) { return make_store(tile, {row, lane}, 0); });
     const Stmt step = over([&](const Size& row, const Size& lane) {
       return make_store(tile, {row, lane}, fma(broadcast(first_row + row), vectors(inner, lane), tile(row, lane)));
     });
-    return make_allocate(tile, make_block({over([&](const Size& row, const Size& lane) {
-                                             return make_store(tile, {row, lane}, initial(first_row + row, lane));
-                                           }),
-                                           make_for(inner, step), over([&](const Size& row, const Size& lane) {
-                                             return make_store(result, {first_row + row, lane}, tile(row, lane));
-                                           })}));
+    const Stmt end = over([&](const Size& row, const Size& lane) {
+      return make_store(result, {first_row + row, lane}, keep(first_row + row, lane, tile(row, lane)));
+    });
+    return make_allocate(tile, make_block({start, make_for(inner, step), end}));
   }
 
   Stmt score() {
@@ -133,8 +170,8 @@ class AttentionScheduler {
     if (lanes_ > 1) {
       const Size tile = Size::symbol("tile", 0, ceil_div(key_.end(), kTileRows));
       const auto key = [&](const Size& row) { return key_at(min(first_key_ + row, attention_.key_axis.end() - 1)); };
-      const auto zero = [&](const Size&, const Size&) { return cast(dtype_, 0); };
-      return make_for(tile, multiply(scores_, tile * kTileRows, kTileRows, depth, zero, key, queries_));
+      const auto as_is = [&](const Size&, const Size&, const Expr& sum) { return sum; };
+      return make_for(tile, multiply(scores_, tile * kTileRows, kTileRows, depth, key, queries_, as_is));
     }
     const Buffer sum = arguments_.local("sum", dtype_, {});
     const Stmt step = make_store(sum, {}, fma(key_at(first_key_ + key_), queries_(depth, 0), sum()));
@@ -155,6 +192,7 @@ class AttentionScheduler {
   Stmt soften() {
     const Buffer highest = local("highest", {lanes_});
     const Buffer shift = local("shift", {lanes_});
+    const Buffer weights = local("weights", {lanes_});
     const auto scale = [&](const Size& lane) {
       Expr value = scores_(key_, lane) * attention_.scale;
       if (attention_.bias.defined()) {
@@ -164,10 +202,8 @@ class AttentionScheduler {
       return make_store(scores_, {key_, lane}, value);
     };
     const auto rescale = [&](const Size& lane) {
-      // While a query has seen only -inf, its weights are zeros and not NaN.
-      const Expr base = select(eq(highest(lane), kMinusInfinity), 0, highest(lane));
-      return make_block({make_store(shift, {lane}, base), make_store(decay_, {lane}, exp(peak_(lane) - shift(lane))),
-                         make_store(total_, {lane}, total_(lane) * decay_(lane)),
+      return make_block({make_store(shift, {lane}, shift_for(highest(lane))),
+                         make_store(decay_, {lane}, exp(peak_(lane) - shift(lane))), make_store(weights, {lane}, 0),
                          make_store(peak_, {lane}, highest(lane))});
     };
     const auto raise = [&](const Size& lane) {
@@ -177,43 +213,50 @@ class AttentionScheduler {
       return make_store(scores_, {key_, lane}, exp(scores_(key_, lane) - shift(lane)));
     };
     const auto add_up = [&](const Size& lane) {
-      return make_store(total_, {lane}, total_(lane) + scores_(key_, lane));
+      return make_store(weights, {lane}, weights(lane) + scores_(key_, lane));
+    };
+    const auto carry = [&](const Size& lane) {
+      return make_store(total_, {lane}, fma(total_(lane), decay_(lane), weights(lane)));
     };
     const Size scaled = attention_.bias.defined() ? lane_.end() : Size(lanes_);
     const Stmt reset = all_lanes([&](const Size& lane) { return make_store(highest, {lane}, peak_(lane)); });
     if (lanes_ == 1) {
       return make_block({reset, over_scores(1, scale), make_for(key_, raise(0)), rescale(0), over_scores(1, weight),
-                         make_for(key_, add_up(0))});
+                         make_for(key_, add_up(0)), carry(0)});
     }
-    return make_block(
-        {reset, over_scores(scaled, [&](const Size& lane) { return make_block({scale(lane), raise(lane)}); }),
-         all_lanes(rescale),
-         over_scores(lanes_, [&](const Size& lane) { return make_block({weight(lane), add_up(lane)}); })});
+    return make_block({reset,
+                       over_scores(scaled, [&](const Size& lane) { return make_block({scale(lane), raise(lane)}); }),
+                       all_lanes(rescale),
+                       over_scores(lanes_, [&](const Size& lane) { return make_block({weight(lane), add_up(lane)}); }),
+                       all_lanes(carry)});
   }
 
   Stmt weigh() {
     const auto value_at = [&](const Size& channel) {
       return substitute(attention_.value, {{attention_.key_axis, first_key_ + key_}, {channel_, channel}});
     };
-    const auto decayed = [&](const Size& channel, const Size& lane) { return sums_(channel, lane) * decay_(lane); };
+    const auto carried = [&](const Size& channel, const Size& lane, const Expr& sum) {
+      return fma(sums_(channel, lane), decay_(lane), sum);
+    };
     if (lanes_ > 1) {
       const int rows = tile_rows(channel_.end());
       const Size tile = Size::symbol("tile", 0, ceil_div(channel_.end(), rows));
       const auto value = [&](const Size& row) { return value_at(min(row, channel_.end() - 1)); };
-      return make_for(tile, multiply(sums_, tile * rows, rows, key_, decayed, value, scores_));
+      return make_for(tile, multiply(sums_, tile * rows, rows, key_, value, scores_, carried));
     }
     const Buffer sum = arguments_.local("sum", dtype_, {});
     const Stmt column = make_allocate(
-        sum, make_block({make_store(sum, {}, decayed(channel_, 0)),
+        sum, make_block({make_store(sum, {}, 0),
                          make_for(key_, make_store(sum, {}, fma(value_at(channel_), scores_(key_, 0), sum()))),
-                         make_store(sums_, {channel_, 0}, sum())}));
+                         make_store(sums_, {channel_, 0}, carried(channel_, 0, sum()))}));
     return vectorize({channel_, column}, scheduler_.target().lanes(), 8, false);
   }
 
   Stmt finish() {
     const Stmt invert = all_lanes(
         [&](const Size& lane) { return make_store(decay_, {lane}, select(eq(total_(lane), 0), 0, 1 / total_(lane))); });
-    const Stmt store = arguments_.store(bound_.buffer, member_.indices, sums_(channel_, lane_) * decay_(lane_));
+    // Adding +0 gives a zero one sign, with groups and without.
+    const Stmt store = arguments_.store(bound_.buffer, member_.indices, fma(sums_(channel_, lane_), decay_(lane_), 0));
     return make_block(
         {invert, scheduler_.loops_for({{lane_, channel_}, substitute(store, {{query_, block_ * lanes_ + lane_}})})});
   }

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "core/layout.h"
+#include "loops/blocked_sum.h"
 #include "loops/transform.h"
 
 namespace tenfuse {
@@ -22,7 +23,8 @@ class ContractionScheduler {
         group_(group),
         bound_(arguments_.bind(group.members[0])),
         tiling_(*bound_.tiling),
-        dtype_(bound_.buffer.dtype()) {
+        dtype_(bound_.buffer.dtype()),
+        order_(bound_.definition.inner_axes, dtype_) {
     for (const int axis : tiling_.row_axes) row_vars_.push_back(bound_.definition.axes[axis]);
     rows_ = product(extents_of(row_vars_));
   }
@@ -84,6 +86,7 @@ class ContractionScheduler {
 
   Substitution at_row(const Size& row) const { return zip(row_vars_, unravel(row, extents_of(row_vars_))); }
 
+  /// The terms of one block.
   Stmt accumulate(const Buffer& sums, const std::function<Size(const Size&)>& row_of, const Expr& factor,
                   const Size& width) const {
     const Definition& definition = bound_.definition;
@@ -92,7 +95,7 @@ class ContractionScheduler {
       const Expr value = substitute(definition.value, at_row(row_of(row)));
       return make_store(sums, {row, lane}, fma(value, substitute(factor, {{tiling_.lane, lane}}), sums(row, lane)));
     });
-    Box inner{definition.inner_axes, step};
+    Box inner{order_.terms, substitute(step, order_.positions)};
     std::erase_if(inner.vars, [&](const Size& var) {
       if (var.end() == 1) inner.body = substitute(inner.body, {{var, 0}});
       return var.end() == 1;
@@ -106,9 +109,11 @@ class ContractionScheduler {
     if (extent <= 4) return make_loops(outer, make_for(innermost, step, LoopKind::unrolled));
     // An unpacked factor may lie along the inner axis, and is then transposed four steps at a time.
     const bool unpacked = tiling_.packing == Tiling::Packing::none;
-    if (!unpacked && extent % 2 != 0) return make_loops(inner.vars, step);
+    if (!unpacked && innermost.end() % 2 != 0) return make_loops(inner.vars, step);
     const Split steps = split({innermost, step}, unpacked ? 4 : 2, Tail::loop, LoopKind::unrolled);
-    const Size taken = ravel(outer, extents_of(outer)) * innermost.end() + steps.outer * 2;
+    const Size position = substitute(ravel(definition.inner_axes, extents_of(definition.inner_axes)), order_.positions);
+    const Size taken = substitute(position, zip(order_.terms, Sizes(order_.terms.size()))) +
+                       ravel(outer, extents_of(outer)) * innermost.end() + steps.outer * 2;
     return make_loops(outer, rewrite_loops(steps.stmt, steps.outer.name(), [&](const For& loop) {
                         return make_for(loop.var, make_block({fetch_next_panel(taken), loop.body}));
                       }));
@@ -139,6 +144,37 @@ class ContractionScheduler {
         {fetch(at(taken, tile_ * 2 + tiling_.lanes)), fetch(at(taken + 1, tile_ * 2 + tiling_.lanes + 1))});
   }
 
+  /// Fills `done`. A block is summed in registers, and the levels above it on the stack.
+  Stmt multiply(const Buffer& done, const std::function<Size(const Size&)>& row_of, const Expr& factor,
+                const Size& width) {
+    const auto assign = [&](const Buffer& to, const std::function<Expr(const Size&, const Size&)>& value) {
+      return over_tile(tiling_.rows, tiling_.lanes, tiling_.lanes, [&](const Size& row, const Size& lane) {
+        return make_store(to, {row, lane}, value(row, lane));
+      });
+    };
+    const auto fill = [&](const Buffer& to, double value) {
+      return assign(to, [&](const Size&, const Size&) { return value; });
+    };
+    // A loop over the rows keeps these tiles out of the registers.
+    const auto rolled = [](const Stmt& tile) { return with_kind(*as<For>(tile), LoopKind::serial); };
+    const auto add = [&](const Buffer& to, const Buffer& from) {
+      return assign(to, [&](const Size& row, const Size& lane) { return to(row, lane) + from(row, lane); });
+    };
+
+    const Buffer sums = arguments_.local("sums", dtype_, done.sizes());
+    const auto block = [&](const Stmt& keep) {
+      return make_allocate(sums, make_block({fill(sums, 0), accumulate(sums, row_of, factor, width), keep}));
+    };
+    if (order_.blocks.empty() && order_.groups.empty()) return block(assign(done, sums));
+    const auto group = [&](const Buffer& total) {
+      return make_block({rolled(fill(total, kEmptySum)), make_loops(order_.blocks, block(add(total, sums)))});
+    };
+    if (order_.groups.empty()) return group(done);
+    const Buffer partial = arguments_.local("group", dtype_, done.sizes());
+    const Stmt add_group = make_allocate(partial, make_block({group(partial), rolled(add(done, partial))}));
+    return make_block({rolled(fill(done, kEmptySum)), make_loops(order_.groups, add_group)});
+  }
+
   Stmt compute_tile(const Size& tile, const Expr& factor) {
     const int height = tiling_.rows;
     // With a constant count the last tile moves inward. Otherwise it reads the last row again and stores fewer.
@@ -148,26 +184,17 @@ class ContractionScheduler {
     const bool padded = tiling_.packing == Tiling::Packing::whole;
     const Size width = padded && !tiling_.lane.end().is_constant() ? Size(tiling_.lanes) : tiling_.lane.end();
 
-    const Buffer sums = arguments_.local("sums", dtype_, {height, tiling_.lanes});
     const Buffer done = arguments_.local("done", dtype_, {height, tiling_.lanes});
-    const auto over = [&](const std::function<Stmt(const Size&, const Size&)>& step) {
-      return over_tile(height, tiling_.lanes, tiling_.lanes, step);
-    };
     // The epilogue is compiled once, as a loop over the rows, which needs the sums in memory.
     const Size row = Size::symbol("row", 0, whole ? Size(height) : min(rows_ - first, height));
     Substitution place = at_row(first + row);
     place.emplace_back(bound_.definition.axes[tiling_.column_axis], tiling_.first_column + tiling_.lane);
     const Stmt epilogue = substitute(scheduler_.flat_body(group_, done(row, tiling_.lane)), place);
-    const Stmt multiply = make_allocate(
-        sums, make_block({over([&](const Size& r, const Size& lane) { return make_store(sums, {r, lane}, 0); }),
-                          accumulate(sums, row_of, factor, width), over([&](const Size& r, const Size& lane) {
-                            return make_store(done, {r, lane}, sums(r, lane));
-                          })}));
     const int lanes = scheduler_.target().lanes();
     const Stmt finish = tiling_.lane.end().is_constant()
                             ? vectorize({tiling_.lane, epilogue}, lanes, 4, true)
                             : make_for(tiling_.lane, epilogue, LoopKind::vector, tiling_.lanes);
-    return make_allocate(done, make_block({multiply, make_for(row, finish)}));
+    return make_allocate(done, make_block({multiply(done, row_of, factor, width), make_for(row, finish)}));
   }
 
   Scheduler& scheduler_;
@@ -176,6 +203,7 @@ class ContractionScheduler {
   Nest bound_;
   Tiling tiling_;
   DType dtype_;
+  BlockedSum order_;
   Sizes row_vars_;
   Size rows_;
   std::int64_t tiles_per_block_ = 1;

@@ -1,11 +1,14 @@
 // Copy elision. This is what makes an update, such as a write into a KV cache, touch only its own elements.
 
 #include <algorithm>
+#include <ranges>
 
 #include "lower/group.h"
 
 namespace tenfuse {
 namespace {
+
+constexpr int kNoCheck = std::numeric_limits<int>::max();
 
 /// The groups that touch a home, by position.
 struct Lifetime {
@@ -13,12 +16,38 @@ struct Lifetime {
   std::vector<int> writes;
 };
 
+bool may_fail(const Group& group) {
+  return std::ranges::any_of(group.members, [](const Member& member) { return may_fail(*member.nest); });
+}
+
+/// Moves each group that may fail up to the last one whose memory it touches.
+void hoist_checks(const NestProgram& program, std::vector<Group>& groups) {
+  std::vector<int> last_written(program.homes.size(), -1);
+  std::vector<std::pair<int, Group>> ranked;
+  for (Group& group : groups) {
+    int rank = static_cast<int>(ranked.size());
+    if (may_fail(group)) {
+      rank = -1;
+      for (const Member& member : group.members) {
+        rank = std::max(rank, last_written[program.home_of(member.nest->buffer)]);
+        for (const Buffer& read : reads_of(*member.nest)) rank = std::max(rank, last_written[program.home_of(read)]);
+      }
+    }
+    for (const Member& member : group.members) last_written[program.home_of(member.nest->buffer)] = rank;
+    ranked.emplace_back(rank, std::move(group));
+  }
+  std::ranges::stable_sort(ranked, {}, &std::pair<int, Group>::first);
+  std::ranges::move(ranked | std::views::values, groups.begin());
+}
+
 class Elider {
  public:
   Elider(NestProgram& program, std::vector<Group>& groups)
       : program_(program), groups_(groups), lifetimes_(program.homes.size()), dropped_(groups.size()) {}
 
   void run() {
+    const auto writes_back = [](const Group& group) { return group.first().role == Nest::Role::write_back; };
+    if (std::ranges::any_of(groups_, writes_back)) find_checks();
     for (int k = 0; k < std::ssize(groups_); ++k) {
       for (const Member& member : groups_[k].members) {
         lifetimes_[program_.home_of(member.nest->buffer)].writes.push_back(k);
@@ -41,6 +70,24 @@ class Elider {
 
  private:
   Slot::Kind kind_of(int home) const { return program_.homes[home].slot.kind; }
+
+  void find_checks() {
+    hoist_checks(program_, groups_);
+    for (const Nest& nest : program_.nests) order_.emplace(&nest, static_cast<int>(order_.size()));
+    first_check_from_.assign(groups_.size() + 1, kNoCheck);
+    for (std::size_t k = groups_.size(); k-- > 0;) {
+      const bool checks = may_fail(groups_[k]) && !groups_[k].first().constant;
+      first_check_from_[k] = std::min(first_check_from_[k + 1], checks ? order_.at(&groups_[k].first()) : kNoCheck);
+    }
+  }
+
+  /// Whether group `k` may write to an input: no check can still fail that eager would have failed before this write.
+  /// Only an update keeps its place in the program; any other value may have been computed long before it was written.
+  bool is_past_checks(int k) const {
+    const Nest& nest = groups_[k].first();
+    const bool is_update = nest.definition.kind == Definition::Kind::update;
+    return first_check_from_[k] == kNoCheck || (is_update && first_check_from_[k] > order_.at(&nest));
+  }
 
   /// The home that group `k` copies whole, address for address.
   std::optional<int> copied_home(int k) const {
@@ -87,7 +134,11 @@ class Elider {
     int first = k;
     for (const int writer : lifetimes_[source].writes) first = dropped_[writer] ? first : std::min(first, writer);
     if (any_after(lifetimes_[input].reads, first) || any_after(lifetimes_[input].writes, -1, k)) return false;
-    if (copied_home(first) == input) {
+    const bool starts_as_input = copied_home(first) == input;
+    for (const int writer : lifetimes_[source].writes) {
+      if (!dropped_[writer] && !(writer == first && starts_as_input) && !is_past_checks(writer)) return false;
+    }
+    if (starts_as_input) {
       dropped_[first] = true;
       return true;
     }
@@ -108,6 +159,10 @@ class Elider {
   std::vector<Group>& groups_;
   std::vector<Lifetime> lifetimes_;
   std::vector<bool> dropped_;
+  /// Each nest's place in the program.
+  std::unordered_map<const Nest*, int> order_;
+  /// For each group, the earliest such place of a check in it or in a later group.
+  std::vector<int> first_check_from_;
 };
 
 }  // namespace

@@ -61,7 +61,8 @@ class Gatherer {
     if (input.buffer.defined()) {
       program_.place(input.buffer, {Slot::Kind::input, static_cast<int>(plan_.inputs.size())}, type.strides);
     }
-    plan_.inputs.push_back({input.name, std::move(type), input.symbol});
+    const bool needs_own_strides = input.needs_own_strides && type.strides == input.type.strides;
+    plan_.inputs.push_back({input.name, std::move(type), input.symbol, false, needs_own_strides});
   }
 
   bool is_constant(const Buffer& buffer) {
@@ -139,7 +140,12 @@ class Gatherer {
     }
     if (definition.kind == Definition::Kind::external) program_.placements[nest.buffer].strides = nest.buffer.strides();
     nest.required = !nest.is_pointwise();
-    const Nest& added = append(std::move(nest));
+    Nest& added = append(std::move(nest));
+    // On its own, a check can run before any input changes.
+    if (!source_.write_backs.empty() && added.is_pointwise() && !added.constant && may_fail(added)) {
+      added.role = Nest::Role::check;
+      added.required = true;
+    }
     if (added.definition.kind == Definition::Kind::update)
       nests_.at(added.definition.operands[0])->constant = added.constant;
   }

@@ -42,18 +42,10 @@ bool NestProgram::is_constant(const Buffer& buffer) const {
 }
 
 std::vector<Expr> expressions_of(const Nest& nest) {
-  const Definition& definition = nest.definition;
-  std::vector<Expr> expressions{definition.value, definition.factor, definition.reducer.identity};
-  if (const auto& attention = nest.attention) {
-    expressions = {attention->query, attention->key, attention->value, attention->scale, attention->bias};
-  }
-  std::erase_if(expressions, [](const Expr& expr) { return !expr.defined(); });
-  for (const Size& axis : definition.inner_axes) {
-    if (has_opaque(axis.end())) expressions.emplace_back(axis.end());
-  }
-  for (const Size& index : definition.target) {
-    if (has_opaque(index)) expressions.emplace_back(index);
-  }
+  const auto& attention = nest.attention;
+  if (!attention) return expressions_of(nest.definition);
+  std::vector<Expr> expressions{attention->query, attention->key, attention->value, attention->scale};
+  if (attention->bias.defined()) expressions.push_back(attention->bias);
   return expressions;
 }
 
@@ -78,19 +70,21 @@ std::vector<Buffer> reads_of(const Nest& nest) {
   return reads;
 }
 
+bool may_fail(const Nest& nest) {
+  bool found = false;
+  for (const Expr& root : expressions_of(nest)) {
+    for_each_expr(root, [&](const Expr& expr) { found |= expr->op == Op::checked; });
+  }
+  return found;
+}
+
 void rewrite(Nest& nest, Rewriter& rewriter) {
-  const auto apply = [&](std::initializer_list<Expr*> expressions) {
-    for (Expr* expr : expressions) {
+  if (auto& attention = nest.attention) {
+    for (Expr* expr : {&attention->query, &attention->key, &attention->value, &attention->scale, &attention->bias}) {
       if (expr->defined()) *expr = rewriter(*expr);
     }
-  };
-  if (auto& attention = nest.attention) {
-    apply({&attention->query, &attention->key, &attention->value, &attention->scale, &attention->bias});
   }
-  Definition& definition = nest.definition;
-  apply({&definition.value, &definition.factor, &definition.reducer.identity});
-  definition.inner_axes = rewriter(definition.inner_axes);
-  definition.target = rewriter(definition.target);
+  rewrite(nest.definition, rewriter);
 }
 
 Sizes extents_of(const Sizes& vars) {

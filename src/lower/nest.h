@@ -44,7 +44,7 @@ struct Nest {
     move,
     /// The move of a final value into a changed input.
     write_back,
-    /// Nothing reads it, but it must run for the checks in it.
+    /// It runs alone and is kept, for the checks in it.
     check,
   };
 
@@ -111,6 +111,8 @@ Sizes inner_axes_of(const Nest& nest);
 /// Each distinct load node.
 void for_each_load(const Nest& nest, const std::function<void(const Expr& load)>& visit);
 std::vector<Buffer> reads_of(const Nest& nest);
+/// Whether it holds a check.
+bool may_fail(const Nest& nest);
 void rewrite(Nest& nest, Rewriter& rewriter);
 
 /// The extents of loop variables that begin at 0.

@@ -48,6 +48,8 @@ struct PlanInput {
   std::optional<Size> symbol;
   /// The call changes it, so it must overlap no other input.
   bool written = false;
+  /// See `ProgramInput`.
+  bool needs_own_strides = false;
 };
 
 struct Plan {

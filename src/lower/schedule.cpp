@@ -6,6 +6,7 @@
 
 #include "core/fail.h"
 #include "core/layout.h"
+#include "loops/blocked_sum.h"
 #include "loops/transform.h"
 #include "lower/attention.h"
 #include "lower/contraction.h"
@@ -16,6 +17,16 @@ namespace {
 
 /// A window of up to so many terms is written out.
 constexpr std::int64_t kMaxUnrolledTerms = 27;
+
+/// Loops over `axes` around `step`. The innermost are written out while they have at most `most` terms together.
+Stmt unroll_innermost(const Sizes& axes, Stmt step, std::int64_t most) {
+  std::int64_t terms = 1;
+  for (auto axis = axes.rbegin(); axis != axes.rend(); ++axis) {
+    terms = std::min(terms * axis->end().as_constant().value_or(most + 1), most + 1);
+    step = make_for(*axis, step, terms <= most ? LoopKind::unrolled : LoopKind::serial);
+  }
+  return step;
+}
 
 }  // namespace
 
@@ -43,23 +54,19 @@ Stmt Scheduler::flat_body(const Group& group, const Expr& head) {
 
 Stmt Scheduler::reduce_serially(const Nest& bound, const std::function<Stmt(const Expr&)>& finish) {
   const Definition& definition = bound.definition;
-  const bool contracts = definition.kind == Definition::Kind::contraction;
-  if (!contracts && definition.order == ReductionOrder::lanes) {
-    return reduce_in_lanes(definition, arguments_.local("lanes", bound.buffer.dtype(), {}).name(), LoopKind::serial,
-                           finish);
+  const bool in_lanes = definition.order == ReductionOrder::lanes;
+  const Buffer sum = arguments_.local(in_lanes ? "lanes" : "sum", bound.buffer.dtype(), {});
+  if (in_lanes) return reduce_in_lanes(definition, sum.name(), LoopKind::serial, finish);
+  if (definition.kind == Definition::Kind::contraction) {
+    const auto over_terms = [](const Sizes& terms, Stmt step) {
+      return unroll_innermost(terms, std::move(step), kMaxUnrolledTerms);
+    };
+    return sum_in_blocks(definition.inner_axes, definition.value, definition.factor, sum.name(), over_terms, finish);
   }
-  const Buffer sum = arguments_.local("sum", bound.buffer.dtype(), {});
-  Stmt step = make_store(sum, {},
-                         contracts ? fma(definition.value, definition.factor, sum())
-                                   : definition.reducer.combine(sum(), definition.value));
-  std::int64_t terms = 1;
-  for (auto axis = definition.inner_axes.rbegin(); axis != definition.inner_axes.rend(); ++axis) {
-    terms = std::min(terms * axis->end().as_constant().value_or(kMaxUnrolledTerms + 1), kMaxUnrolledTerms + 1);
-    const bool is_window = contracts || definition.inner_axes.size() > 1 || terms <= 4;
-    step = make_for(*axis, step, is_window && terms <= kMaxUnrolledTerms ? LoopKind::unrolled : LoopKind::serial);
-  }
-  return make_allocate(
-      sum, make_block({make_store(sum, {}, contracts ? Expr(0) : definition.reducer.identity), step, finish(sum())}));
+  const Stmt step = make_store(sum, {}, definition.reducer.combine(sum(), definition.value));
+  const Stmt terms =
+      unroll_innermost(definition.inner_axes, step, definition.inner_axes.size() > 1 ? kMaxUnrolledTerms : 4);
+  return make_allocate(sum, make_block({make_store(sum, {}, definition.reducer.identity), terms, finish(sum())}));
 }
 
 /// A reduction down long columns of wide rows. Strips of columns would each walk all the rows, which defeats the
@@ -136,11 +143,12 @@ Scheduled Scheduler::schedule_update(const Group& group) {
   const Nest bound = arguments_.bind(group.members[0]);
   const Definition& definition = bound.definition;
   const Access target = arguments_.access(bound.buffer, definition.target);
-  const auto& combine = definition.reducer.combine;
+  const Combiner& reducer = definition.reducer;
   Box box{{},
           make_store(target.buffer, target.indices,
-                     combine ? combine(target.buffer.at(target.indices), definition.value) : definition.value),
-          !combine};
+                     reducer.defined() ? reducer.combine(target.buffer.at(target.indices), definition.value)
+                                       : definition.value),
+          !reducer.defined()};
   // Iterations that differ in a variable with an axis of its own never collide. The others keep their order.
   Sizes ordered;
   for (const Size& var : definition.inner_axes) {

@@ -175,7 +175,7 @@ Buffer updated(std::string name, const Buffer& base, Update update, Sizes stride
                         .axes = axes_for(base.sizes()),
                         .inner_axes = std::move(update.inner_axes),
                         .value = cast(base.dtype(), update.value),
-                        .reducer = {.combine = std::move(update.combine)},
+                        .reducer = {{.combine = std::move(update.combine)}, base.dtype()},
                         .target = std::move(update.target),
                         .distinct_targets = update.distinct_targets,
                         .operands = {base}};

@@ -13,8 +13,6 @@ inline constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
 
 /// The dtype that eager computes in: float for half and bfloat16.
 constexpr DType math_dtype(DType dtype) { return is_narrow_float(dtype) ? DType::float32 : dtype; }
-/// The dtype of a true division or a math function.
-constexpr DType float_dtype(DType dtype) { return is_float(dtype) ? dtype : DType::float32; }
 double largest_float(DType dtype);
 /// The least value of a dtype: minus infinity for a float.
 Expr lowest(DType dtype);

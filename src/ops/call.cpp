@@ -5,7 +5,6 @@
 
 #include "ops/build.h"
 #include "ops/registry.h"
-#include "ops/tensor_program.h"
 
 namespace tenfuse::ops {
 namespace {
@@ -102,9 +101,14 @@ const std::string& Call::text(int k) const { return get<std::string>((*this)[k],
 DType Call::dtype(int k) const { return dtype_of_code(integer(k)); }
 int Call::axis(int k, int rank) const { return wrap_axis(integer(k), rank); }
 
+DType Call::default_float() const {
+  context_->used_default_float = true;
+  return context_->default_float;
+}
+
 void Call::guard_le(const Size& a, const Size& b, const std::string& fault) const {
   if (provably_lt(b, a)) throw Error(fault);
-  guards_->push_back({b - a, message("{}: {}", name_, fault)});
+  context_->guards.push_back({b - a, message("{}: {}", name_, fault)});
 }
 
 void Call::guard_equal(const Size& a, const Size& b, const std::string& fault) const {
@@ -130,7 +134,7 @@ Value Call::invoke(std::string_view op, const Values& arguments) const {
   const Overloads* overloads = built_in_ops().find(op);
   ensure(overloads != nullptr, "an op is made of one that is not in the table");
   const Entry& entry = pick_overload(*overloads, arguments);
-  Call inner(name_, entry.schema(), complete(entry.schema(), arguments), *guards_);
+  Call inner(name_, entry.schema(), complete(entry.schema(), arguments), *context_);
   return apply_entry(entry, inner);
 }
 

@@ -5,21 +5,35 @@
 #include <functional>
 
 #include "ops/expect.h"
+#include "ops/tensor_program.h"
 #include "ops/value.h"
-
-namespace tenfuse {
-struct Guard;
-}
 
 namespace tenfuse::ops {
 
 struct Schema;
 
+/// What an op shares with the ops that it is made of.
+struct Context {
+  /// As `torch.get_default_dtype()`.
+  DType default_float = DType::float32;
+  bool used_default_float = false;
+  std::vector<Guard> guards;
+};
+
+/// How an op's first operand's strides matter, beyond the strides of its results.
+enum class StrideUse : std::uint8_t {
+  none,
+  /// They decide whether the result is a view or a copy.
+  aliasing,
+  /// They decide the result's values.
+  values,
+};
+
 /// Arguments are read by their position in the schema. Each reader throws `Error` for another type.
 class Call {
  public:
-  Call(std::string_view name, const Schema& schema, Values arguments, std::vector<Guard>& guards)
-      : name_(name), schema_(&schema), arguments_(std::move(arguments)), guards_(&guards) {}
+  Call(std::string_view name, const Schema& schema, Values arguments, Context& context)
+      : name_(name), schema_(&schema), arguments_(std::move(arguments)), context_(&context) {}
 
   /// The op that the user wrote, also inside an op that it is made of.
   std::string_view name() const { return name_; }
@@ -28,6 +42,7 @@ class Call {
 
   const Values& arguments() const { return arguments_; }
   const Value& operator[](int k) const;
+  std::string parameter_name(int k) const;
   bool is_none(int k) const { return (*this)[k].is_none(); }
 
   /// A tensor, or a number as a 0-d one.
@@ -52,6 +67,10 @@ class Call {
   const std::string& text(int k) const;
   DType dtype(int k) const;
   DType dtype_or(int k, DType fallback) const { return is_none(k) ? fallback : dtype(k); }
+  /// The dtype of a Python float, and of a true division or a math function of integers.
+  DType default_float() const;
+  /// `dtype` if it is a float, or else the default.
+  DType as_float(DType dtype) const { return is_float(dtype) ? dtype : default_float(); }
   /// An axis of a tensor of `rank`, counted from the front.
   int axis(int k, int rank) const;
 
@@ -79,13 +98,14 @@ class Call {
     copies_ = true;
     copy_margin_ = std::move(margin);
   }
+  void set_stride_use(StrideUse use) { stride_use_ = use; }
+  StrideUse stride_use() const { return stride_use_; }
   bool copies() const { return copies_; }
   const std::function<Size()>& copy_margin() const { return copy_margin_; }
 
  private:
   template <typename Form>
   const Form& get(const Value& value, int k, const char* wanted) const;
-  std::string parameter_name(int k) const;
   std::int64_t constant(const Size& size, int k) const;
   void guard_le(const Size& a, const Size& b, const std::string& fault) const;
   void guard_equal(const Size& a, const Size& b, const std::string& fault) const;
@@ -93,7 +113,8 @@ class Call {
   std::string_view name_;
   const Schema* schema_;
   Values arguments_;
-  std::vector<Guard>* guards_;
+  Context* context_;
+  StrideUse stride_use_ = StrideUse::none;
   bool copies_ = false;
   std::function<Size()> copy_margin_;
 };

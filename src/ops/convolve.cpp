@@ -23,6 +23,31 @@ Buffer dilated(const Buffer& weight, const Sizes& dilation) {
   return spread;
 }
 
+/// Where the zeros that fill a transposed convolution's kernel met an infinity or a NaN of `x`, `sums` has a NaN that
+/// eager has not. This sums such elements again, over the true taps. For a finite `x` its loops are empty.
+Buffer without_stray_nans(const Buffer& sums, const Buffer& x, const Buffer& weight, const Window& window,
+                          const Size& groups) {
+  const Buffer is_special = map("special", [](const Expr& value) { return ~(abs(widen(value)) < kInfinity); }, x);
+  const Buffer any = reduced(converted(is_special, DType::int32), axes_from(0, x.rank()), Combine::maximum);
+  const Size depth = weight.sizes()[0] / groups;
+  const Size& per_group = weight.sizes()[1];
+  const Sizes i = axes_for(sums.sizes());
+  const Sizes r = inner_axes_for(joined({to_index(any(), 0, 2)}, joined(spatial(weight.sizes()), {depth})));
+  const Size channel = i[1] / per_group * depth + r.back();
+  Sizes source = {i[0], channel};
+  Sizes tap = {channel, i[1] % per_group};
+  Expr lands = number_expr(true);
+  for (int k = 0; k + 2 < x.rank(); ++k) {
+    const Size stretched = i[k + 2] + window.before[k] - r[k + 1] * window.dilation[k];
+    source.push_back(min(max(stretched / window.stride[k], 0), x.sizes()[k + 2] - 1));
+    tap.push_back(r[k + 1]);
+    lands = lands & eq(Expr(source.back() * window.stride[k]), Expr(stretched));
+  }
+  const Expr term = select(lands, widen(x.at(source)) * widen(weight.at(tap)), 0);
+  const Buffer again = sequential("true_taps", i, r, term, Combine::sum);
+  return pointwise("interleaved", i, select(is_nan(sums.at(i)) & ne(any(), 0), again.at(i), sums.at(i)));
+}
+
 }  // namespace
 
 Sizes per_axis(const Call& call, int k, int count, std::int64_t least, const char* what) {
@@ -86,6 +111,7 @@ Buffer convolve_transposed(const Call& call, const Buffer& x, const Buffer& weig
 
   Sizes taps;
   Sizes filling = {0, 0};
+  call.require_le(1, product(spatial(x.sizes())), "an input of sizes {} is empty", x.sizes());
   Window plain{Sizes(count, 1), {}, {}, Sizes(count, 1)};
   Sizes sizes = {x.sizes()[0], per_group * groups};
   for (int k = 0; k < count; ++k) {
@@ -114,7 +140,9 @@ Buffer convolve_transposed(const Call& call, const Buffer& x, const Buffer& weig
     place[1] = place[1] * window.stride[k] + position % window.stride[k];
     place.push_back(position / window.stride[k]);
   }
-  return pointwise("interleaved", i, sums.at(place));
+  const Buffer result = pointwise("interleaved", i, sums.at(place));
+  const bool has_zero_taps = whole.sizes() != weight.sizes() && is_float(x.dtype()) && !is_empty(sizes);
+  return has_zero_taps ? without_stray_nans(result, x, weight, window, groups) : result;
 }
 
 }  // namespace tenfuse::ops

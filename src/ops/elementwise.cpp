@@ -59,17 +59,17 @@ Expr signs_differ(const Expr& remainder, const Expr& divisor) {
 
 }  // namespace
 
-DType result_dtype(std::span<const TensorValue> operands) {
+DType result_dtype(const Call& call, std::span<const TensorValue> operands) {
   // Tensors with dimensions, 0-d tensors, numbers.
   std::array<std::optional<DType>, 3> ranks;
   for (const TensorValue& x : operands) {
-    const DType dtype = x.is_number && is_float(x.dtype()) ? DType::float32 : x.dtype();
     auto& slot = ranks[(x.rank() == 0 ? 1 : 0) + (x.is_number ? 1 : 0)];
-    slot = slot ? promote(*slot, dtype) : dtype;
+    slot = slot ? promote(*slot, x.dtype()) : x.dtype();
   }
   std::optional<DType> result;
   for (const auto& dtype : ranks) {
-    if (dtype && (!result || category(*dtype) > category(*result))) result = dtype;
+    if (!dtype || (result && category(*dtype) <= category(*result))) continue;
+    result = &dtype == &ranks.back() && is_float(*dtype) ? call.default_float() : *dtype;
   }
   return *result;
 }
@@ -80,8 +80,10 @@ Elementwise::Elementwise(const Call& call, std::initializer_list<int> positions,
     : Elementwise(call, operands_at(call, positions), takes, unpromoted) {}
 
 Elementwise::Elementwise(const Call& call, std::vector<TensorValue> operands, Takes takes, int unpromoted)
-    : call_(&call), operands_(std::move(operands)), dtype_(result_dtype(std::span(operands_).subspan(unpromoted))) {
-  if (takes == Takes::as_float) dtype_ = float_dtype(dtype_);
+    : call_(&call),
+      operands_(std::move(operands)),
+      dtype_(result_dtype(call, std::span(operands_).subspan(unpromoted))) {
+  if (takes == Takes::as_float) dtype_ = call.as_float(dtype_);
   expect(accepts(takes, dtype_), "{} tensors are not supported", dtype_);
   Sizes sizes;
   std::vector<Buffer> buffers;

@@ -21,7 +21,7 @@ enum class Takes : std::uint8_t {
 };
 
 /// What `torch.result_type` gives: 0-d tensors, and after them numbers, count only where they raise the category.
-DType result_dtype(std::span<const TensorValue> operands);
+DType result_dtype(const Call& call, std::span<const TensorValue> operands);
 
 /// Whether eager writes a result of one dtype into a tensor of another.
 bool can_cast(DType from, DType to);

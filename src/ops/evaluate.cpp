@@ -16,14 +16,19 @@ Value written(const Call& call, const Value& result) {
   return TensorValue{restrided(converted(value->buffer, target->dtype()), target->strides()), value->quantization};
 }
 
-Evaluation evaluate_once(const Entry& entry, std::string_view name, std::span<const Value> arguments, bool in_place) {
+Evaluation evaluate_once(const Entry& entry, std::string_view name, std::span<const Value> arguments, bool in_place,
+                         DType default_float) {
   Evaluation evaluation;
-  Call call(name, entry.schema(), complete(entry.schema(), arguments), evaluation.guards);
+  Context context{default_float};
+  Call call(name, entry.schema(), complete(entry.schema(), arguments), context);
   Value result = apply_entry(entry, call);
   const bool is_view = entry.kind() == Kind::view;
   if (in_place && !is_view) result = written(call, result);
   evaluation.aliases = in_place || (is_view && !call.copies());
   evaluation.copy_margin = call.copy_margin();
+  evaluation.stride_use = call.stride_use();
+  evaluation.used_default_float = context.used_default_float;
+  evaluation.guards = std::move(context.guards);
   if (entry.kind() == Kind::assertion) {
     if (const auto* check = result.as<TensorValue>()) evaluation.check = check->buffer;
   } else if (entry.schema().results == 1) {
@@ -61,10 +66,11 @@ Evaluation evaluate(const OpTable& table, std::string_view name, std::span<const
   try {
     expect(!overloads.empty(), "unknown op; docs/ops.md lists those that are supported");
     const Entry& entry = pick_overload(overloads, arguments);
-    Evaluation evaluation = evaluate_once(entry, name, arguments, twin.has_value());
+    const DType default_float = annotated && is_float(*annotated) ? *annotated : DType::float32;
+    Evaluation evaluation = evaluate_once(entry, name, arguments, twin.has_value(), default_float);
     if (!annotated || gives(evaluation, *annotated)) return evaluation;
     for (const Values& reading : other_readings(arguments)) {
-      Evaluation other = evaluate_once(entry, name, reading, twin.has_value());
+      Evaluation other = evaluate_once(entry, name, reading, twin.has_value(), default_float);
       if (gives(other, *annotated)) return other;
     }
     return evaluation;

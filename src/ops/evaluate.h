@@ -5,8 +5,8 @@
 #include <functional>
 #include <span>
 
+#include "ops/call.h"
 #include "ops/table.h"
-#include "ops/tensor_program.h"
 
 namespace tenfuse::ir {
 class Graph;
@@ -24,6 +24,9 @@ struct Evaluation {
   /// Of an op that copies only because of its operand's sizes and strides: positive at the values of the symbols at
   /// which eager copies too. It is a function because few graphs need it.
   std::function<Size()> copy_margin;
+  StrideUse stride_use = StrideUse::none;
+  /// The results depend on PyTorch's default dtype.
+  bool used_default_float = false;
   /// What the sizes must satisfy and could not be proved.
   std::vector<Guard> guards;
   /// Of an assertion that no guard can state: see `TensorProgram::checks`.
@@ -33,8 +36,9 @@ struct Evaluation {
 /// Picks the overload by the arguments' types; trailing defaults may be left out. Throws `Error`, with a message that
 /// starts with `name` and has no place, for an unknown op and for arguments that it does not take.
 ///
-/// `annotated` holds the dtype that the graph states for the first result. Where reading some operands that are
-/// `is_number` as true 0-d tensors gives that dtype, and reading them as numbers does not, they are read so.
+/// `annotated` holds the dtype that the graph states for the first result. A float stands for PyTorch's default
+/// dtype, which no argument tells. Where reading some operands that are `is_number` as true 0-d tensors gives that
+/// dtype, and reading them as numbers does not, they are read so.
 ///
 /// The table also holds the ops on ints, floats, bools and lists (`aten::size`, `aten::len`, `aten::__getitem__`,
 /// `aten::__is__`, `prim::NumToTensor`, `aten::Int`, `prim::dtype`...) and `prim::ListConstruct` and `TupleConstruct`,

@@ -72,6 +72,8 @@ class Builder {
     Values results = results_of(node, arguments);
     expect(results.size() == node.outputs().size(), "{}: it has {} results, not {}", node.kind(), results.size(),
            node.outputs().size());
+    if (node.is("tenfuse::require_strides") && node.input(0)->node() == graph_.param())
+      program_.inputs[node.input(0)->index()].needs_own_strides = true;
     if (node.is("aten::copy_")) add_write_back(*node.input(0), results[0]);
     for (std::size_t k = 0; k < results.size(); ++k) {
       keep_strides(results[k], *node.output(k));

@@ -19,6 +19,7 @@ Reducer reducer_for(Combine combine, DType dtype) {
     case Combine::product: return Reducer::product(dtype);
     case Combine::maximum: return Reducer::maximum(dtype);
     case Combine::minimum: return Reducer::minimum(dtype);
+    case Combine::first_maximum: return {lowest(dtype), [](const Expr& a, const Expr& b) { return maximum(b, a); }};
     default: return {lowest(dtype), [](const Expr& a, const Expr& b) { return max(a, b); }};
   }
 }
@@ -111,6 +112,20 @@ Buffer mean_of(const Buffer& x, const Axes& axes) {
   const Expr count = cast(x.dtype(), count_of(x, axes));
   const Buffer mean = map("mean", [&](const Expr& sum) { return sum / count; }, reduced(x, axes, Combine::sum));
   return with_axes_kept(mean, axes);
+}
+
+Buffer centre_of(const Buffer& x, const Axes& axes) {
+  const Size count = count_of(x, axes);
+  Sizes kept = x.sizes();
+  for (const int axis : axes) kept[axis] = 1;
+  const Sizes i = axes_for(kept);
+  Sizes corner = i;
+  for (const int axis : axes) corner[axis] = 0;
+  const Expr zero = constant(x.dtype(), 0);
+  const Buffer first = pointwise("first", i, count == 0 ? zero : cases(0, {count}, {x.at(corner), zero}));
+  const Buffer offsets = map("offset", [](const Expr& value, const Expr& from) { return value - from; }, x, first);
+  const auto mean = [&](const Expr& sum, const Expr& from) { return from + sum / cast(x.dtype(), max(count, 1)); };
+  return map("mean", mean, reduced_keeping(offsets, axes, Combine::sum), first);
 }
 
 Buffer mean_square_of(const Buffer& x, const Axes& axes) {

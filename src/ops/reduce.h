@@ -15,6 +15,8 @@ enum class Combine : std::uint8_t {
   /// NaN wins in these two. On bools they are `any` and `all`.
   maximum,
   minimum,
+  /// A `maximum` in which the earlier of +0 and -0 wins, in a sequential order.
+  first_maximum,
   /// A maximum that may drop a NaN, for where NaN reaches the result another way.
   plain_maximum,
 };
@@ -37,6 +39,8 @@ inline Buffer reduced_keeping(const Buffer& x, const Axes& axes, Combine combine
 
 /// These keep the axes. `x` is float or double.
 Buffer mean_of(const Buffer& x, const Axes& axes);
+/// The mean, for subtracting: of equal elements it is that very element. It is 0 where there are none.
+Buffer centre_of(const Buffer& x, const Axes& axes);
 Buffer mean_square_of(const Buffer& x, const Axes& axes);
 
 /// One accumulator for each point of `axes` takes `term` over `inner_axes` in order.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/registry.h"
+#include "ops/user_op.h"
 
 namespace tenfuse {
 namespace ops {
@@ -34,10 +35,11 @@ std::optional<std::vector<OrderedArgument>> order_for(const Schema& schema, std:
   return placed == names.size() ? std::optional(std::move(ordered)) : std::nullopt;
 }
 
-Value results_of(const std::vector<Buffer>& buffers, int count, bool is_list) {
+Value results_of(const Call& call, std::vector<Buffer> buffers, int count, bool is_list) {
   expect(is_list || std::cmp_equal(buffers.size(), count), "its function gave {} results, but its schema has {}",
          buffers.size(), count);
   for (const Buffer& buffer : buffers) expect(buffer.defined(), "its function gave an empty Buffer");
+  buffers = within_bounds(call, std::move(buffers));
   if (count == 1 && !is_list) return buffers.front();
   return Values(buffers.begin(), buffers.end());
 }
@@ -111,7 +113,7 @@ OpTable& OpTable::add(const std::string& schema, OpFunction function) {
     fail("cannot add the op '{}': {}", schema, error.message());
   }
   auto meaning = [function = std::move(function), count, is_list = schema.ends_with("[]")](ops::Call& call) {
-    return ops::results_of(function(OpArguments(call)), count, is_list);
+    return ops::results_of(call, function(OpArguments(call)), count, is_list);
   };
   added_ = std::make_shared<const ops::UserOps>(schema, std::move(meaning), added_);
   return *this;
@@ -138,5 +140,17 @@ Size OpArguments::size(int position) const { return call_->size(position); }
 Sizes OpArguments::sizes(int position) const { return call_->sizes(position); }
 bool OpArguments::flag(int position) const { return call_->flag(position); }
 std::string OpArguments::text(int position) const { return call_->text(position); }
+
+void OpArguments::require_le(const Size& a, const Size& b, const std::string& fault) const {
+  call_->require_le(a, b, "{}", fault);
+}
+
+void OpArguments::require_equal(const Size& a, const Size& b, const std::string& fault) const {
+  call_->require_equal(a, b, "{}", fault);
+}
+
+void OpArguments::require_sizes(int position, const Sizes& sizes) const {
+  call_->require_sizes(tensor(position), sizes, ("'" + call_->parameter_name(position) + "'").c_str());
+}
 
 }  // namespace tenfuse

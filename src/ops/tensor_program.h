@@ -26,6 +26,8 @@ struct ProgramInput {
   /// Not defined for an int, which is `symbol` instead.
   Buffer buffer;
   std::optional<Size> symbol;
+  /// A copy with these strides would not do for a tensor with others.
+  bool needs_own_strides = false;
 };
 
 struct ProgramOutput {

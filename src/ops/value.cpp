@@ -9,6 +9,13 @@ namespace {
 
 constexpr std::size_t kMostItemsDescribed = 8;
 
+/// Such as `n / 2`, which a later op may round to a size again.
+bool is_short_formula(const Expr& number) {
+  int nodes_left = 16;
+  for_each_expr(number, [&](const Expr& x) { nodes_left = x->op == Op::load ? -1 : nodes_left - 1; });
+  return nodes_left >= 0;
+}
+
 }  // namespace
 
 TensorValue placeholder(const TensorType& type, std::string name) {
@@ -36,7 +43,7 @@ Value abstract(const Value& value) {
     plain.is_number = tensor->is_number;
     return plain;
   }
-  if (const auto* number = value.as<Expr>()) return unknown_number(number->dtype());
+  if (const auto* number = value.as<Expr>()) return is_short_formula(*number) ? value : unknown_number(number->dtype());
   const auto* items = value.as<Values>();
   if (!items) return value;
   Values plain;

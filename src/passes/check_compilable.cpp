@@ -146,16 +146,20 @@ void require_compilable(const ir::Graph& graph, const OpTable& table, std::vecto
 }
 
 bool check_compilable(Graph& graph, const PassOptions& options) {
-  Inference inference(ir_of(graph), table_of(options));
+  // A type that can be inferred is as good as one that is stated.
+  Graph typed = graph;
+  complete_input_types(ir_of(typed));
+  Inference inference(ir_of(typed), table_of(options));
   std::vector<Error> problems;
-  for (const Node* node : ir_of(graph)) {
+  for (const Node* node : ir_of(typed)) {
     try {
       inference.infer(*node);
+      for (Value* output : node->outputs()) inference.annotate(output);
     } catch (const Error& problem) {
       problems.push_back(problem);
     }
   }
-  require_compilable(ir_of(graph), table_of(options), std::move(problems));
+  require_compilable(ir_of(typed), table_of(options), std::move(problems));
   return false;
 }
 

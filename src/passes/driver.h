@@ -1,6 +1,8 @@
 #pragma once
 
 #include "core/fail.h"
+#include "core/interrupt.h"
+#include "core/stack.h"
 #include "passes/queries.h"
 
 namespace tenfuse::passes {
@@ -12,7 +14,10 @@ class Driver {
 
   template <std::invocable Pass>
   void run(std::string_view name, const Pass& pass) {
-    if (!pass()) return;
+    bool changed = false;
+    poll_interrupt();
+    with_stack(kCompilerStackBytes, [&] { changed = pass(); });
+    if (!changed) return;
     changed_ = true;
     try {
       ir::verify(ir_of(graph_));

@@ -182,8 +182,6 @@ std::optional<ops::Evaluation> Inference::evaluate(const Node& node) {
     arguments.push_back(*argument);
   }
   std::string_view kind = node.kind();
-  if (node.is("prim::unchecked_cast") && arguments.size() == 1)
-    return ops::Evaluation{.results = arguments, .aliases = true};
   if (node.is("prim::TupleIndex")) kind = "aten::__getitem__";
   if (node.is("prim::ConstantChunk") && node.attribute("chunks") && node.attribute("dim")) {
     for (const char* name : {"chunks", "dim"}) arguments.push_back(ops::value_of(*node.attribute(name)));

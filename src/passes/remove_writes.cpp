@@ -7,6 +7,7 @@
 #include "graph/annotation.h"
 #include "graph/limits.h"
 #include "passes/emitter.h"
+#include "passes/observed_strides.h"
 #include "passes/uncertain_copies.h"
 
 namespace tenfuse::passes {
@@ -68,6 +69,7 @@ class WriteRemover {
         continue;
       }
       note_sharing(*node);
+      note_strides(*node);
       if (const auto margin = copy_margins_.find(node); margin != copy_margins_.end())
         copies_.note_copy(*node, tracked(node->input(0)).base, std::move(margin->second));
       if (node->outputs().empty() || (!is_view(node->output()) && !constructs(*node))) {
@@ -77,6 +79,7 @@ class WriteRemover {
     }
     read_inputs(*graph_.result());
     write_back_inputs();
+    strides_.add_requirements(graph_);
     return true;
   }
 
@@ -99,9 +102,17 @@ class WriteRemover {
       return;
     }
     const std::optional<ops::Evaluation> evaluation = inference_.infer(node);
+    if (evaluation && evaluation->stride_use == ops::StrideUse::aliasing) views_or_copies_.insert(&node);
     if (evaluation && evaluation->copy_margin) copy_margins_[&node] = evaluation->copy_margin;
     if (!is_element && !(evaluation && evaluation->aliases)) return;
     for (Value* output : node.outputs()) tracked(output).base = tracked(node.input(0)).base;
+  }
+
+  void note_strides(const Node& node) {
+    if (views_or_copies_.contains(&node)) return strides_.note_view_or_copy(node.output(), node.input(0));
+    for (Value* output : node.outputs()) {
+      if (is_view(output)) strides_.note_view(output, node.input(0));
+    }
   }
 
   /// In eager, these ops give views of the tensors in their list. No chain of views tells what a write would reach.
@@ -155,6 +166,7 @@ class WriteRemover {
       return elements == list.inputs() ? value : emitter.apply(list.kind(), std::move(elements), value->type());
     }
     copies_.note_read(tracked(value).base, emitter);
+    strides_.note_read(value);
     const int version = tracked(tracked(value).base).version;
     Values stale;
     for (Value* view = value; tracked(view).version != version; view = view->node()->input(0)) stale.push_back(view);
@@ -206,6 +218,7 @@ class WriteRemover {
     ++state.version;
     last_writes_[base] = node.place();
     copies_.note_write(base);
+    strides_.note_write(target);
     node.destroy();
   }
 
@@ -276,7 +289,10 @@ class WriteRemover {
 
   void write_back_inputs() {
     Emitter emitter(inference_, graph_.result());
-    for (const Value* input : graph_.inputs()) copies_.note_read(input, emitter);
+    for (const Value* input : graph_.inputs()) {
+      copies_.note_read(input, emitter);
+      strides_.note_read(input);
+    }
     for (Value* input : graph_.inputs()) {
       if (tracked(input).version == 0) continue;
       emitter.op("aten::copy_", {input, tracked(input).current})->node()->set_place(last_writes_.at(input));
@@ -291,6 +307,8 @@ class WriteRemover {
   std::unordered_map<const Value*, const Node*> shared_;
   std::unordered_map<const Node*, std::function<Size()>> copy_margins_;
   UncertainCopies copies_;
+  std::unordered_set<const Node*> views_or_copies_;
+  ObservedStrides strides_;
   int replayed_ = 0;
 };
 

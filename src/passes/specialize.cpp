@@ -4,6 +4,7 @@
 #include "graph/constant_text.h"
 #include "graph/limits.h"
 #include "passes/containers.h"
+#include "passes/observed_strides.h"
 #include "passes/splits.h"
 
 namespace tenfuse::passes {
@@ -48,6 +49,7 @@ class Specializer {
     rename_inputs(*graph_.result());
     containers_.snapshot_inputs(*graph_.result());
     containers_.finish();
+    changed_ |= strides_.add_requirements(graph_);
     return changed_ || graph_.value_count() != values_before;
   }
 
@@ -102,6 +104,7 @@ class Specializer {
     for (Value* output : node.outputs()) changed_ |= inference_.annotate(output);
     if (reshapes_in_place) renamed_[node.input(0)->id()] = node.output();
     if (!evaluation || constructs(node)) return;
+    if (evaluation->stride_use == ops::StrideUse::values) strides_.observe(node.input(0));
 
     if (is_in_place(node, table) && node.outputs().size() == 1) {
       changed_ |= node.is_used();
@@ -275,6 +278,7 @@ class Specializer {
   ir::Graph& graph_;
   Inference inference_;
   Containers containers_;
+  ObservedStrides strides_;
   Splits splits_;
   std::vector<Error>& problems_;
   /// By id, what a tensor became when it was reshaped in place.

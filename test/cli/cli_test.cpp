@@ -147,6 +147,42 @@ TEST_F(Cli, AnOutputDoesNotReplaceTheGraph) {
   }
 }
 
+TEST_F(Cli, CompileReplacesOnlyItsOwnHeader) {
+  scratch.write("net.h", "int mine;\n");
+  EXPECT_EQ(tenfuse("compile g.ir -o net.o"), 1);
+  EXPECT_THAT(err, StartsWith("net.h: tenfuse did not write this header"));
+  EXPECT_EQ(scratch.read("net.h"), "int mine;\n");
+  EXPECT_THAT(scratch.names(), Not(Contains("net.o")));
+
+  for (int time = 0; time < 2; ++time) EXPECT_EQ(tenfuse("compile g.ir -o model.o"), 0) << err;
+}
+
+TEST_F(Cli, OutputsAreNotWrittenUnderAnotherFormatsName) {
+  EXPECT_EQ(tenfuse("run g.ir -o y.npy"), 1);
+  EXPECT_THAT(err, HasSubstr("written as safetensors"));
+  EXPECT_THAT(scratch.names(), Not(Contains("y.npy")));
+}
+
+TEST_F(Cli, ATensorThatTheGraphDoesNotTakeMayHaveAnyDtype) {
+  scratch.write("g.ir", "graph(%x : Char(2)):\n  %y : Tensor = aten::neg(%x)\n  return (%y)\n");
+  const std::string header = R"({"x":{"dtype":"I8","shape":[2],"data_offsets":[0,2]},)"
+                             R"("other":{"dtype":"U16","shape":[1],"data_offsets":[2,4]}})";
+  const std::uint64_t length = header.size();
+  scratch.write("in", std::string(reinterpret_cast<const char*>(&length), 8) + header + "\1\2\3\4");
+  ASSERT_EQ(tenfuse("run g.ir --input in --output result"), 0) << err;
+  EXPECT_EQ(load_tensors(scratch.path("result")).begin()->second.at(1), -2);
+}
+
+TEST_F(Cli, RoundedConstantsAreTakenOnlyOnRequest) {
+  scratch.write("g.ir", R"(graph(%x : Float(3)):
+    %c : Float(3, strides=[1], requires_grad=0, device=cpu) = prim::Constant[value= 0.3333  0.6667  1.2346 [ CPUFloatType{3} ]]()
+    %y : Tensor = aten::mul(%x, %c)
+    return (%y))");
+  EXPECT_EQ(tenfuse("run g.ir"), 1);
+  EXPECT_THAT(err, AllOf(StartsWith("g.ir:2:"), HasSubstr("digits may be lost"), HasSubstr("--accept-rounded")));
+  EXPECT_EQ(tenfuse("run g.ir --accept-rounded"), 0) << err;
+}
+
 TEST_F(Cli, BadUsageIsStatusTwo) {
   for (const char* arguments :
        {"", "fly", "run", "run g.ir --threads 0", "run g.ir --backend gcc", "show g.ir --stage"}) {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "io/pt2/read.h"
-#include "tenfuse/ops.h"
 
 namespace tenfuse::test {
 
@@ -17,7 +16,7 @@ inline void touch(const NamedTensors& tensors) {
 /// Any bytes give a model or an `Error`.
 inline int read_archive(std::string bytes) {
   try {
-    touch(io::pt2::read(io::file_of("fuzz", std::move(bytes)), OpTable()).graph.weights({.max_elements = 0}));
+    touch(io::pt2::read(io::file_of("fuzz", std::move(bytes))).graph.weights({.max_elements = 0}));
   } catch (const Error&) {
     return 0;
   }

@@ -10,7 +10,6 @@ namespace {
 
 using testing::ElementsAre;
 using testing::HasSubstr;
-using testing::IsEmpty;
 
 /// In the form that PyTorch prints.
 constexpr std::string_view kScript = R"(graph(%self : __torch__.nets.___torch_mangle_3.Gate,
@@ -82,18 +81,10 @@ std::string constant_graph(const std::string& type, const std::string& value) {
 Tensor tensor_of(const Graph& graph) { return *ir_of(graph).outputs()[0]->constant()->as<Tensor>(); }
 
 std::vector<double> values_of(const std::string& type, const std::string& value) {
-  const Tensor tensor = tensor_of(Graph::parse(constant_graph(type, value)));
+  const Tensor tensor = tensor_of(Graph::parse(constant_graph(type, value), "", {.accept_rounded = true}));
   std::vector<double> values;
   for (std::int64_t i = 0; i < tensor.numel(); ++i) values.push_back(tensor.at(i));
   return values;
-}
-
-std::vector<std::string> warnings_of(const std::string& text) {
-  std::vector<std::string> warnings;
-  Graph::parse(text, "g.ir", [&](const Place& place, const std::string& message) {
-    warnings.push_back(place.str() + ": " + message);
-  });
-  return warnings;
 }
 
 Graph graph_of(const Tensor& constant) {
@@ -168,14 +159,13 @@ TEST(Text, ReadsPyTorchsTensorConstants) {
   EXPECT_THAT(values_of("Float(2, 2, strides=[1, 2])", "{1, 2, 3, 4}"), ElementsAre(1, 2, 3, 4));
 }
 
-TEST(Text, WarnsWhereDigitsMayBeLost) {
-  EXPECT_THAT(warnings_of(constant_graph("Double()", "{0.123457}")),
-              ElementsAre(HasSubstr("g.ir:2:40: PyTorch printed 0.123457")));
-  EXPECT_THAT(warnings_of(constant_graph("Tensor", "0.1235 2.0000 [ CPUFloatType{2} ]")),
-              ElementsAre(HasSubstr("four decimals")));
-  EXPECT_THAT(warnings_of(constant_graph("Double()", "{0.5}")), IsEmpty());
-  EXPECT_THAT(warnings_of(constant_graph("Tensor", "1 2 [ CPUFloatType{2} ]")), IsEmpty());
-  EXPECT_THAT(warnings_of(graph_of(Tensor::of(DType::float64, {}, {0.123457})).str()), IsEmpty());
+TEST(Text, RefusesAConstantThatMayHaveLostDigits) {
+  EXPECT_THAT(error_of(constant_graph("Double()", "{0.123457}")), HasSubstr("2:40: PyTorch printed 0.123457"));
+  EXPECT_THAT(error_of(constant_graph("Tensor", "0.1235 2.0000 [ CPUFloatType{2} ]")), HasSubstr("four decimals"));
+  EXPECT_THAT(values_of("Double()", "{0.123457}"), ElementsAre(0.123457));
+  EXPECT_NO_THROW(Graph::parse(constant_graph("Double()", "{0.5}")));
+  EXPECT_NO_THROW(Graph::parse(constant_graph("Tensor", "1 2 [ CPUFloatType{2} ]")));
+  EXPECT_NO_THROW(Graph::parse(graph_of(Tensor::of(DType::float64, {}, {0.123457})).str()));
   EXPECT_THAT(error_of(constant_graph("Float(20)", "<Tensor>")), HasSubstr(".pt2"));
 }
 

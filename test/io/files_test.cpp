@@ -56,11 +56,11 @@ TEST(WriteFiles, KeepsALinkAndThePermissions) {
   EXPECT_EQ(fs::status(scratch.path("file")).permissions(), private_file);
 }
 
-TEST(MapFile, EvictingKeepsTheValues) {
+TEST(ReadFile, EvictingKeepsTheValues) {
   const test::Scratch scratch;
   const std::string path = scratch.write("a", std::string(20000, 'x'));
-  for (const Access access : {Access::read_only, Access::copy_on_write}) {
-    const File file = map_file(path, access);
+  for (const Access access : {Access::copy, Access::read_only, Access::copy_on_write}) {
+    const File file = read_file(path, access);
     if (access == Access::copy_on_write) const_cast<char&>(file.bytes[9000]) = 'y';
     const std::string before(file.bytes);
     file.storage->evict(file.bytes.data() + 5, 19000);
@@ -69,11 +69,18 @@ TEST(MapFile, EvictingKeepsTheValues) {
   EXPECT_EQ(scratch.read("a"), std::string(20000, 'x'));
 }
 
-TEST(MapFile, NamesTheCause) {
+TEST(ReadFile, OwnsItsBytesByDefault) {
   const test::Scratch scratch;
-  EXPECT_THAT([&] { map_file(scratch.path("absent")); }, FailsWith("absent: cannot read the file: No such file"));
-  EXPECT_THAT([&] { map_file(scratch.path("")); }, FailsWith("Is a directory"));
-  EXPECT_EQ(map_file(scratch.write("empty", "")).bytes, "");
+  const File file = read_file(scratch.write("a", std::string(20000, 'x')));
+  scratch.write("a", "short");
+  EXPECT_EQ(file.bytes, std::string(20000, 'x'));
+}
+
+TEST(ReadFile, NamesTheCause) {
+  const test::Scratch scratch;
+  EXPECT_THAT([&] { read_file(scratch.path("absent")); }, FailsWith("absent: cannot read the file: No such file"));
+  EXPECT_THAT([&] { read_file(scratch.path("")); }, FailsWith("Is a directory"));
+  EXPECT_EQ(read_file(scratch.write("empty", "")).bytes, "");
 }
 
 }  // namespace

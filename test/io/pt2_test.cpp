@@ -65,14 +65,14 @@ TEST_F(Pt2, ADynamicSizeStartsAtZero) {
   EXPECT_EQ(ir_of(load().graph).inputs().at(0)->tensor()->sizes.at(0), 2 * Size::symbol("s1", 0, 51) + 1);
 }
 
-TEST_F(Pt2, AssertsWhatTheExportAssumedOrWarns) {
-  archive.guards = {"L['x'].size()[0] % 3 == 2", "L['x'].stride()[0] == 1", "1 < L['x'].size()[0] < 5"};
-  scratch.write("net.pt2", zip_of(archive.entries()));
-  Texts warnings;
-  const auto warn = [&](const Place& /*place*/, const std::string& message) { warnings.push_back(message); };
-  EXPECT_THAT(load_model(path, warn).graph.str(),
-              AllOf(HasSubstr("aten::remainder"), HasSubstr("aten::_assert_scalar")));
-  EXPECT_THAT(warnings, ElementsAre(HasSubstr("< 5, which calls do not check")));
+TEST_F(Pt2, AssertsWhatTheExportAssumedOrRefusesTheModel) {
+  archive.x = meta(R"json({"as_expr":{"expr_str":"Symbol('s1', positive=True)"}})json");
+  archive.guards = {"L['x'].size()[0] % 3 == 2", "L['x'].stride()[0] == 1"};
+  EXPECT_THAT(load().graph.str(), AllOf(HasSubstr("aten::remainder"), HasSubstr("aten::_assert_scalar")));
+  for (const char* guard : {"1 < L['x'].size()[0] < 5", "math.gamma(L['x'].size()[0]) > 2", "L['y'].size()[0] > 2"}) {
+    archive.guards = {guard};
+    EXPECT_THAT(loading(), FailsWith("which calls could not check"));
+  }
 }
 
 TEST_F(Pt2, ListsEveryMissingOpAtOnce) {

@@ -61,6 +61,11 @@ TEST(Safetensors, MisalignedDataIsCopied) {
   }
 }
 
+TEST(Safetensors, AnyByteButZeroIsTrue) {
+  const Tensor x = read(entry("BOOL", "3", "0,3"), std::string("\0\2\xff", 3)).at("x");
+  EXPECT_EQ(std::string(static_cast<const char*>(x.data()), 3), std::string("\0\1\1", 3));
+}
+
 TEST(Safetensors, DamageIsNamed) {
   const auto reading = [](const std::string& header) { return [=] { read(header, "12345678"); }; };
   EXPECT_THAT(reading(entry("F32", "3", "0,12")), FailsWith("f: damaged or cut short: 'x' is at bytes 0 to 12 of 8"));
@@ -70,7 +75,6 @@ TEST(Safetensors, DamageIsNamed) {
   EXPECT_THAT(reading(entry("F32", "0,4294967296,4294967296", "0,0")), FailsWith("the limit is"));
   EXPECT_THAT(reading(entry("F32", "1.5", "0,8")), FailsWith("expected a 64-bit integer in 'shape'"));
   EXPECT_THAT(reading(entry("C64", "1", "0,8")), FailsWith("has the dtype C64"));
-  EXPECT_THAT(reading(entry("BOOL", "8", "0,8")), FailsWith("neither 0 nor 1"));
   EXPECT_THAT(reading("{\"x\":"), FailsWith("the header is not JSON"));
   EXPECT_THAT(reading("{\"x\":" + std::string(100000, '[')), FailsWith("nested more than"));
   EXPECT_THAT(reading(header_of_empty_objects(kMaxJsonValues / 2)), FailsWith("more than 5000000 values"));

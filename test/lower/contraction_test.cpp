@@ -35,6 +35,17 @@ TEST_F(Contraction, EveryPackingHandlesItsEdges) {
   EXPECT_EQ(check(outputs).outputs.size(), 10U);
 }
 
+TEST_F(Contraction, EveryScheduleSumsInTheDefinitionsBlocks) {
+  const Value none = std::nullopt;
+  const Plan plan = check({op("mm", {input({7, 4200}), weight({4200, 9})}), op("mm", {input({2, n}), input({n, 5})}),
+                           op("einsum", {"ij,ij->i", list({input({3, 130}), input({3, 130})})}),
+                           op("conv2d", {input({1, 3, 8, 9}), weight({5, 3, 7, 7})}),
+                           op("conv2d", {input({1, 70, 3, 4}), weight({4, 70, 2, 2})}),
+                           op("conv2d", {input({1, 2, 10, 10}), weight({2, 1, 9, 9}), none, 1, 0, 1, 2})},
+                          {0, 64, 65, 4097});
+  EXPECT_EQ(plan.outputs.size(), 6U);
+}
+
 TEST_F(Contraction, OneKernelServesEverySize) {
   const Value x = op("linear", {input({2, n, 24}), weight({40, 24})});
   const Value scores = op("bmm", {x, op("transpose", {x, 1, 2})});

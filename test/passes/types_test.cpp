@@ -61,8 +61,10 @@ TEST(FixupTypes, ATracedConstantIsAPythonScalarUnlessTheAnnotationSaysOtherwise)
   };
   EXPECT_THAT(after("fixup-types", product("Tensor")), HasSubstr("%y : Float(3,"));
   EXPECT_THAT(after("fixup-types", product("Double(3)")), HasSubstr("%y : Double(3, strides=[1]"));
-  EXPECT_THAT(refusal("fixup-types", product("Half(3)")),
-              HasSubstr("g.ir:2:1: aten::mul: %y is annotated as Half(3), but the op gives float32[3]"));
+  // As a trace under that default dtype has it.
+  EXPECT_THAT(after("fixup-types", product("Half(3)")), HasSubstr("%y : Half(3, strides=[1]"));
+  EXPECT_THAT(refusal("fixup-types", product("Int(3)")),
+              HasSubstr("g.ir:2:1: aten::mul: %y is annotated as Int(3), but the op gives float32[3]"));
   EXPECT_THAT(refusal("fixup-types", product("Float(4)")),
               HasSubstr("g.ir:2:1: aten::mul: %y is annotated as Float(4)"));
 
@@ -115,8 +117,7 @@ TEST(CheckCompilable, ReportsEveryReasonWithItsLine) {
   EXPECT_THAT(message, AllOf(HasSubstr("g.ir:2:7: input 'open' has the incomplete type Tensor"),
                              HasSubstr("\ng.ir:3:7: input 'names': expected a tensor"),
                              HasSubstr("\ng.ir:4:7: input 'gpu' is on cuda:0"),
-                             HasSubstr("\ng.ir:5:5: aten::frobnicate: unknown op"),
-                             HasSubstr("\ng.ir:6:5: aten::neg: %b has the incomplete type"),
+                             HasSubstr("\ng.ir:5:5: aten::frobnicate: unknown op"), Not(HasSubstr("g.ir:6")),
                              HasSubstr("\ng.ir:7:5: aten::view:"), Not(HasSubstr("g.ir:8"))));
 }
 

@@ -1,3 +1,4 @@
+import copy
 import subprocess
 import sys
 import textwrap
@@ -5,12 +6,30 @@ import textwrap
 import pytest
 import torch
 
+import tenfuse
+
 
 @pytest.fixture(autouse=True)
 def fresh_state(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
     torch.manual_seed(0)
     torch.compiler.reset()
+    yield
+    torch.set_default_dtype(torch.float32)
+
+
+@pytest.fixture(params=["compile", "load", "load_functional"])
+def door(request, tmp_path):
+    """Each way from a module to a `Compiled`."""
+
+    def through_file(model, args, shapes=None, example_kwargs=None):
+        program = torch.export.export(copy.deepcopy(model), args, example_kwargs, dynamic_shapes=shapes)
+        if request.param == "load_functional":
+            program = program.run_decompositions({})
+        torch.export.save(program, tmp_path / "model.pt2")
+        return tenfuse.load(tmp_path / "model.pt2")
+
+    return tenfuse.compile if request.param == "compile" else through_file
 
 
 @pytest.fixture

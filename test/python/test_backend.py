@@ -6,6 +6,7 @@ import warnings
 import pytest
 import torch
 import torch.nn.functional as F
+from doors import module_of
 from torch import nn
 from torch.testing import assert_close
 
@@ -204,3 +205,74 @@ def test_explain_tells_kernels_and_fallbacks():
     assert "aten::tanh" in report.kernels[-1].ops
     assert all(each.seconds > 0 for each in report.kernels)
     assert "test::opaque: tenfuse lacks this op" in str(report)
+
+
+@pytest.mark.parametrize(
+    "view", [lambda y: y, lambda y: y[:, :3], lambda y: y[1], lambda y: y[:1].expand(5, 6), torch.t]
+)
+def test_a_result_is_the_tensor_that_eager_gives(view):
+    x = torch.randn(4, 6)
+    ours, theirs = strict(lambda x: view(x * 2))(x), view(x * 2)
+    assert (ours.stride(), ours.storage_offset()) == (theirs.stride(), theirs.storage_offset())
+    assert_close(ours, theirs)
+    assert ours.resize_(1000).fill_(1).sum() == 1000
+
+
+@pytest.mark.parametrize("write", ["graph", "eager", "data"])
+def test_freeze_sees_what_the_program_writes_elsewhere(write):
+    @torch.compiler.disable
+    def outside(tensor, x):
+        (tensor.data if write == "data" else tensor).add_(x)
+
+    def forward(self, x):
+        for tensor in (self.total, self.table) if write == "data" else (self.total, self.table, self.weight):
+            tensor.add_(x) if write == "graph" else outside(tensor, x)
+        torch._dynamo.graph_break()
+        return self.total * self.weight + self.table.sum(0)
+
+    model = module_of(forward, total=torch.zeros(3), table=torch.zeros(10_000, 3))
+    model.weight = nn.Parameter(torch.ones(3))
+    eager, fast = copy.deepcopy(model), torch.compile(model, backend="tenfuse", options={"freeze": True})
+    with torch.no_grad():
+        for _ in range(3):
+            assert_close(fast(torch.ones(3)), eager(torch.ones(3)))
+
+
+def test_a_check_on_data_comes_before_a_later_write():
+    def f(x, total):
+        torch._check(x.sum().long().item() == 6)
+        return total.add_(x) + 1
+
+    fast, total = strict(f), torch.zeros(3)
+    fast(torch.tensor([1.0, 2, 3]), total)
+    with pytest.raises(RuntimeError):
+        fast(torch.ones(3), total)
+    assert total.tolist() == [1, 2, 3]
+
+
+def test_lazy_and_batched_gradients():
+    def gradients(f):
+        x = torch.tensor([1.0, 2, 3], requires_grad=True)
+        negated = torch.tensor([1j, 2j, 3j]).conj().imag
+        plain = [torch.autograd.grad(f(x), x, each) for each in (negated, torch._efficientzerotensor(3))]
+        return plain, torch.autograd.grad(f(x), x, torch.eye(3), is_grads_batched=True)
+
+    assert_close(gradients(strict(lambda x: x.sin() * 2)), gradients(lambda x: x.sin() * 2))
+
+
+def test_a_source_path_that_is_not_utf8(monkeypatch):
+    # pytest gives this logger a handler, and PyTorch then fails to log the path.
+    monkeypatch.setattr(torch._logging._internal.trace_log, "handlers", [])
+    scope = {}
+    exec(compile("def f(x): return x.sin() + 1", "caf\udce9.py", "exec"), scope)
+    assert_close(strict(scope["f"])(torch.ones(2)), torch.ones(2).sin() + 1)
+
+
+def test_sizes_that_cannot_be_proved_compile_for_each_set():
+    def rotate(x):
+        low, high = x.chunk(2, -1)
+        return torch.cat([-high, low], -1)
+
+    fast = strict(rotate, dynamic=True)
+    for x in torch.randn(3, 8), torch.randn(3, 12):
+        assert_close(fast(x), rotate(x))

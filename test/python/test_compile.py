@@ -11,6 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
+from doors import as_exported, module_of
 from torch import nn
 from torch.export import Dim
 from torch.testing import assert_close
@@ -18,28 +19,6 @@ from torch.testing import assert_close
 import tenfuse
 
 Pair = namedtuple("Pair", ["low", "high"])
-
-
-@pytest.fixture(params=["compile", "load", "load_functional"])
-def door(request, tmp_path):
-    """Each way from a module to a `Compiled`."""
-
-    def through_file(model, args, shapes=None, example_kwargs=None):
-        program = torch.export.export(copy.deepcopy(model), args, example_kwargs, dynamic_shapes=shapes)
-        if request.param == "load_functional":
-            program = program.run_decompositions({})
-        torch.export.save(program, tmp_path / "model.pt2")
-        return tenfuse.load(tmp_path / "model.pt2")
-
-    return tenfuse.compile if request.param == "compile" else through_file
-
-
-# Making a program functional removes its writes, adds assumptions of its own, and fails on one about `**kwargs`.
-as_exported = pytest.mark.parametrize("door", ["compile", "load"], indirect=True)
-
-
-def module_of(function):
-    return type("Function", (nn.Module,), {"forward": function})()
 
 
 class Cache(nn.Module):
@@ -107,7 +86,6 @@ def test_a_derived_dim_takes_the_sizes_that_the_exported_module_takes(door):
 
 
 @as_exported
-@pytest.mark.filterwarnings("error:.*the export assumed")
 @pytest.mark.parametrize(
     "condition",
     [
@@ -140,7 +118,6 @@ torch.utils._pytree._register_namedtuple(Sides, serialized_type_name="test.Sides
 
 
 @as_exported
-@pytest.mark.filterwarnings("error:.*the export assumed")
 @pytest.mark.parametrize("changed", range(6))
 def test_an_assumption_names_any_argument(door, changed):
     def forward(self, X, x, pair, table, *rest, **others):

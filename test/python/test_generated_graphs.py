@@ -30,7 +30,7 @@ DTYPE_OF |= {12: torch.qint8, 13: torch.quint8, 14: torch.qint32}
 FORMAT_OF = {code: form for form, code in CODES.items() if isinstance(form, torch.memory_format)}
 
 # Infinities and NaN meet the zeros of a padding or a stride here, or are dropped by eager's own comparisons.
-OPEN_ON_NAN = re.compile("conv|embedding_bag|_norm|_mean|addmm|addmv|baddbmm|hardtanh_backward")
+OPEN_ON_NAN = re.compile("conv|_norm|_mean|addmm|addmv|baddbmm|hardtanh_backward")
 # The strides of these follow from the steps that eager happens to take.
 OPEN_LAYOUT = re.compile("einsum|_cell|_backward")
 
@@ -106,7 +106,7 @@ def is_open(kind, operands):
     is_finite = all(x.isfinite().all() for x in operands)
     if name in ("to", "to_copy", "type_as", "copy"):
         return any(x.is_floating_point() for x in operands) and not (is_finite and largest_in(operands) < 100)
-    if "empty" in name or (re.search("_norm|attention", name) and operands[0].numel() == 0):
+    if "empty" in name:
         return True
     if is_pointwise(kind) and "backward" not in kind:
         # A quotient may overflow.

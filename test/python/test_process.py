@@ -1,5 +1,6 @@
 """The package in a process of its own: installed, forked, spawned, and beside other libraries."""
 
+import platform
 import re
 import subprocess
 import sys
@@ -64,6 +65,87 @@ def test_in_a_worker_after_the_parent_used_its_threads(archive, run_python, meth
                 print(*map(float, pool.map(fast, [{HALVES}] * 2)))
     """
     assert run_python(program) == "1500000.0 1500000.0"
+
+
+def test_a_child_that_imports_after_the_fork_has_threads(archive, run_python):
+    program = f"""
+        import os, signal, numpy, torch
+        torch.set_num_threads(2)
+        torch.ones(1 << 22).sin()
+        if os.fork() == 0:
+            signal.alarm(60)
+            import tenfuse
+            print(float({LOAD}({HALVES})), len(os.listdir("/proc/self/task")) > 1, flush=True)
+            os._exit(0)
+        os.wait()
+    """
+    assert run_python(program) == "1500000.0 True"
+
+
+def test_a_call_where_openmp_has_no_room_for_a_thread(archive, run_python):
+    program = f"""
+        import os, resource
+        os.environ.update(OMP_NUM_THREADS="2", OMP_STACKSIZE="1G")
+        import numpy, tenfuse
+        fast, x = {LOAD}, {HALVES}
+        used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + (64 << 20), resource.RLIM_INFINITY))
+        print(float(fast(x)))
+    """
+    assert run_python(program) == "1500000.0"
+
+
+CHAIN = """
+        lines = [f"%{k + 1} = aten::{'tanh' if k % 2 else 'sin'}(%{k})" for k in range(LENGTH)]
+        text = " ".join(["graph(%0 : Float(64)):", *lines, f"return (%{LENGTH})"])
+"""
+
+
+@pytest.mark.parametrize("tier", ["asmjit", "llvm", "interp"])
+def test_on_a_small_stack(run_python, tier):
+    program = f"""
+        import threading, numpy, tenfuse
+        {CHAIN.replace("LENGTH", "600")}
+        def work():
+            print(tenfuse.Compiled(tenfuse.Graph.parse(text), tier="{tier}")(numpy.zeros(64, "float32")).sum())
+        threading.stack_size(64 * 1024)
+        threading.Thread(target=work).start()
+    """
+    assert run_python(program) == "0.0"
+
+
+def test_ctrl_c_ends_a_compile(run_python):
+    program = f"""
+        import os, signal, threading, tenfuse
+        {CHAIN.replace("LENGTH", "200_000")}
+        graph, fast = tenfuse.Graph.parse(text), tenfuse.Compiled.__new__(tenfuse.Compiled)
+        threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
+        try:
+            tenfuse._core.Function.__init__(fast, graph, "llvm", False)
+        except KeyboardInterrupt:
+            try:
+                fast()
+            except TypeError as error:
+                print(error)
+    """
+    assert run_python(program) == "this object was not initialised"
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="emulates x86 processors")
+def test_on_a_processor_below_our_level(tmp_path):
+    def command(cpu, *words):
+        program = Path(tenfuse.__file__).parent / "tenfuse"
+        return subprocess.run(
+            ["qemu-x86_64", "-cpu", cpu, program, *words], capture_output=True, text=True, cwd=tmp_path
+        )
+
+    torch.export.save(torch.export.export(torch.nn.Linear(8, 40), (torch.ones(8, 8),)), tmp_path / "model.pt2")
+    assert "lacks part of x86-64-v3" in command("Haswell,-f16c", "run", "model.pt2").stderr
+    objects = []
+    for cpu in "Nehalem", "Haswell":
+        assert command(cpu, "compile", "model.pt2", "-o", "m.o", "--target", "aarch64-linux-gnu").returncode == 0
+        objects.append((tmp_path / "m.o").read_bytes())
+    assert objects[0] == objects[1]
 
 
 def test_calls_follow_set_num_threads(archive, run_python):

@@ -30,6 +30,9 @@ TEST(RandomGraphs, CoverTheOpTable) {
   std::set<std::string> missing(tensor_ops().begin(), tensor_ops().end());
   // These give numbers, and the generator follows only tensors.
   for (const char* name : {"aten::q_scale", "aten::q_zero_point"}) missing.erase(name);
+  // These change only a value's declared type.
+  for (const char* name : {"aten::_unwrap_optional", "prim::unchecked_unwrap_optional", "prim::unchecked_cast"})
+    missing.erase(name);
   for (const std::string& op : tensor_ops()) {
     for (std::uint64_t seed = 1; seed < 500 && missing.contains(op); ++seed) {
       for (const RandomGraph::Node& node : random_graph(seed, op).nodes) missing.erase(node.kind);

@@ -81,7 +81,7 @@ std::optional<JsonDocument> Archive::read_json(const std::string& name) {
   return JsonDocument(zip_.read(top_folder_ + name).bytes, name);
 }
 
-Weight Archive::weight(const std::string& key) {
+Tensor Archive::weight(const std::string& key) {
   if (!weights_ && mentions(zip_, "data/weights/model.pt")) fail_as_too_old();
   for (const auto& [index, folder] : {std::pair(&weights_, "data/weights/"), {&constants_, "data/constants/"}}) {
     const auto payload = *index ? (*index)->root()["config"].find(key) : std::nullopt;
@@ -91,9 +91,8 @@ Weight Archive::weight(const std::string& key) {
     }
     const Json meta = (*payload)["tensor_meta"];
     const std::string entry = top_folder_ + folder + (*payload)["path_name"].string();
-    return {stored_tensor(zip_.read(entry), key, dtype_of_tensor(meta, key), read_shape(meta["sizes"]),
-                          read_shape(meta["strides"]), meta["storage_offset"]["as_int"].integer()),
-            entry};
+    return stored_tensor(zip_.read(entry), key, dtype_of_tensor(meta, key), read_shape(meta["sizes"]),
+                         read_shape(meta["strides"]), meta["storage_offset"]["as_int"].integer());
   }
   fail("the archive is damaged: it has no values for '{}'", key);
 }

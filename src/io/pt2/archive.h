@@ -9,13 +9,6 @@ namespace tenfuse::io::pt2 {
 
 inline constexpr int kSchemaMajor = 8;
 
-/// A parameter, a buffer or a constant.
-struct Weight {
-  Tensor values;
-  /// The archive's entry, which other weights may share.
-  std::string entry;
-};
-
 /// The files in what `torch.export.save` writes. Nothing in it is unpickled.
 class Archive {
  public:
@@ -23,7 +16,8 @@ class Archive {
   explicit Archive(File file);
 
   Json program() const { return program_->root(); }
-  Weight weight(const std::string& key);
+  /// A parameter, a buffer or a constant.
+  Tensor weight(const std::string& key);
 
  private:
   std::string find_model() const;

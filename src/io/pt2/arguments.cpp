@@ -6,19 +6,19 @@
 
 namespace tenfuse::io::pt2 {
 
-ArgumentPaths::ArgumentPaths(Model& model, std::optional<Json> named_tuples) : named_tuples_(named_tuples) {
-  if (model.inputs.tree.empty()) return;
-  auto input = ir_of(model.graph).inputs().begin();
-  for (const std::string& constant : model.inputs.constants) leaves_.push_back(constant.empty() ? *input++ : nullptr);
+ArgumentPaths::ArgumentPaths(const std::string& tree, const std::vector<std::string>& names,
+                             std::optional<Json> named_tuples)
+    : named_tuples_(named_tuples) {
+  if (tree.empty()) return;
   // The format's version, and then the pair (args, kwargs).
-  const JsonDocument structure(model.inputs.tree, "the structure of the arguments");
+  const JsonDocument structure(tree, "the structure of the arguments");
   const std::vector<Json> parts = structure.root().elements();
   const std::vector<Json> pair = parts.size() == 2 ? parts[1]["children_spec"].elements() : std::vector<Json>();
   if (pair.size() != 2) fail("damaged: the arguments are not a pair of positional and keyword ones");
   const std::vector<Json> positional = pair[0]["children_spec"].elements();
   Path path;
   for (std::size_t k = 0; k < positional.size(); ++k) {
-    path = {k < model.argument_names.size() ? model.argument_names[k] : ""};
+    path = {k < names.size() ? names[k] : ""};
     add(positional[k], path);
   }
   path.clear();
@@ -28,12 +28,14 @@ ArgumentPaths::ArgumentPaths(Model& model, std::optional<Json> named_tuples) : n
 /// Empty for a sequence, and for a class whose context does not begin with its fields.
 std::vector<std::string> ArgumentPaths::keys_of(const Json& branch) const {
   const auto context = branch.find("context");
-  if (!context || !context->is_string()) return {};
+  if (!context) return {};
   const auto names_in = [](const Json& list) {
     std::vector<std::string> names;
     for (const Json& key : list.elements()) names.push_back(key.is_string() ? key.string() : key.dump());
     return names;
   };
+  // A defaultdict's.
+  if (!context->is_string()) return names_in((*context)["dict_context"]);
   const std::string& text = context->string();
   if (const auto fields = named_tuples_ ? named_tuples_->find(text) : std::nullopt)
     return names_in((*fields)["field_names"]);
@@ -44,8 +46,9 @@ std::vector<std::string> ArgumentPaths::keys_of(const Json& branch) const {
 
 void ArgumentPaths::add(const Json& tree, Path& path) {
   if (!tree.find("type")) {
-    if (next_leaf_ == leaves_.size()) fail("damaged: the arguments have more parts than the graph has inputs");
-    if (ir::Value* input = leaves_[next_leaf_++]) inputs_.emplace(path, input);
+    // A strict export counts the leaves instead.
+    leaves_.emplace(Path{"flat_args", std::to_string(next_leaf_)}, next_leaf_);
+    leaves_.insert_or_assign(path, next_leaf_++);
     return;
   }
   const std::vector<std::string> keys = keys_of(tree);
@@ -57,16 +60,16 @@ void ArgumentPaths::add(const Json& tree, Path& path) {
   }
 }
 
-ir::Value* ArgumentPaths::find(const Path& path) const {
-  auto found = inputs_.find(path);
-  if (found == inputs_.end() && path.size() > 1) {
+std::size_t ArgumentPaths::find(const Path& path) const {
+  auto found = leaves_.find(path);
+  if (found == leaves_.end() && path.size() > 1) {
     // The parts of `**kwargs` go by their keys, and those of `*args` by "args_0" and so on.
     Path inner(path.begin() + 1, path.end());
-    found = inputs_.find(inner);
+    found = leaves_.find(inner);
     inner[0] = path[0] + "_" + path[1];
-    if (found == inputs_.end()) found = inputs_.find(inner);
+    if (found == leaves_.end()) found = leaves_.find(inner);
   }
-  if (found == inputs_.end()) fail("the graph has no input {}", fmt::join(path, "."));
+  if (found == leaves_.end()) fail("the graph has no input {}", fmt::join(path, "."));
   return found->second;
 }
 

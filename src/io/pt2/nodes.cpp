@@ -1,28 +1,12 @@
 #include "io/pt2/nodes.h"
 
-#include <algorithm>
-
 #include "core/fail.h"
 #include "io/pt2/codes.h"
-#include "ops/table.h"
-#include "passes/inference.h"
 
 namespace tenfuse::io::pt2 {
 namespace {
 
 bool is_symbolic(std::string_view tag) { return tag == "as_sym_int" || tag == "as_sym_float" || tag == "as_sym_bool"; }
-
-bool is_list_of_tagged(std::string_view tag) {
-  return tag == "as_optional_tensors" || (tag.ends_with('s') && is_symbolic(tag.substr(0, tag.size() - 1)));
-}
-
-void bind_names(const std::vector<Json>& arguments, const ir::Values& values, NodeReader::Scope& scope) {
-  if (arguments.size() != values.size())
-    fail("damaged: a subgraph has {} values for {}", values.size(), arguments.size());
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    if (const std::string* name = name_in(arguments[i])) scope[*name] = values[i];
-  }
-}
 
 }  // namespace
 
@@ -33,180 +17,103 @@ const std::string* name_in(const Json& argument) {
   return name ? &name->string() : nullptr;
 }
 
-ir::Value* NodeReader::look_up(const std::string& name, const Scope& scope) {
-  const auto found = scope.find(name);
-  if (found == scope.end()) fail("damaged: '{}' is used before it is defined", name);
-  if (const auto* key = std::get_if<std::string>(&found->second)) return weights_.get(*key);
-  return std::get<ir::Value*>(found->second);
+Importer::Value NodeReader::weight(const std::string& key) {
+  if (const auto known = weights_.find(key); known != weights_.end()) return known->second;
+  const Tensor values = archive_.weight(key);
+  return weights_.emplace(key, importer_.weight(key, values, values)).first->second;
 }
 
-ir::Value* NodeReader::read_argument(const Json& argument, const Scope& scope) {
-  return read_tagged(argument.alternative(), scope);
+Importer::Value NodeReader::look_up(const std::string& name) {
+  const auto found = scope_.find(name);
+  if (found == scope_.end()) fail("damaged: '{}' is used before it is defined", name);
+  const auto* stored = std::get_if<WeightKey>(&found->second);
+  return stored != nullptr ? weight(stored->key) : std::get<Importer::Value>(found->second);
 }
 
-ir::Value* NodeReader::read_tagged(const Json& tagged, const Scope& scope) {
+Importer::Value NodeReader::read_argument(const Json& argument) {
+  const Json tagged = argument.alternative();
   const std::string_view tag = tagged.key();
-  if (tag == "as_tensor") return look_up(tagged["name"].string(), scope);
-  if (tag == "as_name") return look_up(tagged.string(), scope);
-  if (is_symbolic(tag) || tag == "as_optional_tensor") return read_argument(tagged, scope);
-  if (tag == "as_tensors" || is_list_of_tagged(tag)) {
-    ir::Values elements;
-    for (const Json& element : tagged.elements()) {
-      elements.push_back(tag == "as_tensors" ? look_up(element["name"].string(), scope)
-                                             : read_argument(element, scope));
-    }
-    return graph_.append(ir::kListConstruct, std::move(elements))->add_output();
+  if (tag == "as_tensor") return look_up(tagged["name"].string());
+  if (tag == "as_name") return look_up(tagged.string());
+  if (is_symbolic(tag) || tag == "as_optional_tensor") return read_argument(tagged);
+  if (auto scalar = scalar_of(tag, tagged)) return *scalar;
+  if (!tag.ends_with('s')) fail("tenfuse has no arguments of the kind '{}'", tag);
+  const std::string_view element_tag = tag.substr(0, tag.size() - 1);
+  Importer::Values elements;
+  for (const Json& element : tagged.elements()) {
+    const auto scalar = scalar_of(element_tag, element);
+    elements.push_back(scalar                ? *scalar
+                       : tag == "as_tensors" ? look_up(element["name"].string())
+                                             : read_argument(element));
   }
-  auto literal = literal_of(tagged);
-  if (!literal) fail("tenfuse has no arguments of the kind '{}'", tag);
-  return graph_.append_constant(std::move(*literal));
+  return importer_.list(elements);
 }
 
-std::optional<ir::Values> NodeReader::read_operands(const Json& node, const std::string& kind, const Scope& scope) {
-  // Python's own operators have made-up parameter names.
-  const bool is_named = node["target"].string().starts_with("torch.ops.");
-  const std::vector<Json> inputs = node["inputs"].elements();
-  std::vector<std::string> names;
-  for (const Json& input : inputs) names.push_back(is_named ? input["name"].string() : "");
-  auto order = ops::order_arguments(table_, kind, names);
-  if (!order) {
-    // An overload that we serve by another may call its positional parameters differently.
-    for (std::size_t i = 0; i < inputs.size(); ++i) {
-      constexpr std::int64_t kPositional = 1;
-      if (const auto how = inputs[i].find("kind"); how && how->integer() == kPositional) names[i].clear();
-    }
-    order = ops::order_arguments(table_, kind, names);
-  }
-  if (!order) return std::nullopt;
-  ir::Values operands;
-  for (const ops::OrderedArgument& argument : *order) {
-    const int* position = std::get_if<int>(&argument);
-    operands.push_back(position != nullptr
-                           ? read_argument(inputs.at(*position)["arg"], scope)
-                           : graph_.append_constant(*passes::to_constant(std::get<ops::Value>(argument))));
-  }
-  return operands;
+RecordedType NodeReader::recorded_tensor_named(const std::string& name) const {
+  const auto meta = graph_["tensor_values"].find(name);
+  return meta ? recorded_tensor(*meta) : RecordedType();
 }
 
-ir::Values NodeReader::bind_results(const Json& node, ir::Node* made, Scope& scope) {
-  ir::Values named;
-  const auto bind = [&](ir::Node* producer, const std::string& name) {
-    scope[name] = named.emplace_back(producer->add_output({}, name));
-  };
-  const std::vector<Json> results = node["outputs"].elements();
-  for (const Json& result : results) {
-    if (const std::string* name = name_in(result)) {
-      bind(made, *name);
-    } else if (const auto list = result.find("as_tensors")) {
-      ir::Node* unpack = graph_.append(ir::kListUnpack, {made->add_output()});
-      unpack->set_place_from(*made);
-      for (const Json& element : list->elements()) bind(unpack, element["name"].string());
-    } else if (results.size() > 1 || !result.find("as_none")) {
-      made->add_output();
-    }
-  }
-  return named;
+RecordedType NodeReader::recorded_type(const Json& argument) const {
+  using enum RecordedType::Kind;
+  const std::string* name = name_in(argument);
+  const std::string_view tag = argument.alternative().key();
+  if (name == nullptr) return {};
+  if (tag == "as_tensor") return recorded_tensor_named(*name);
+  if (tag != "as_sym_int") return {tag == "as_sym_bool" ? boolean : floating};
+  return {.kind = integer, .sizes = {recorded_size(graph_["sym_int_values"][*name])}};
 }
 
-void NodeReader::read_op(const Json& node, const std::string& kind, const Place& place, Scope& scope) {
-  const bool is_known = table_.contains(kind);
-  const auto operands = is_known ? read_operands(node, kind, scope) : std::nullopt;
-  if (!operands) {
-    const std::string label = is_known ? "this form of " + node["target"].string() : kind;
-    ++missing_.try_emplace(label, Missing{place}).first->second.uses;
+Importer::Values NodeReader::read_subgraph(const Json& graph, const Importer::Values& operands) {
+  NodeReader inner(importer_, archive_, graph);
+  const std::vector<Json> inputs = graph["inputs"].elements();
+  if (inputs.size() != operands.size())
+    fail("damaged: a subgraph has {} values for {}", operands.size(), inputs.size());
+  for (std::size_t k = 0; k < inputs.size(); ++k) {
+    if (const std::string* name = name_in(inputs[k])) inner.bind(*name, operands[k]);
   }
-  ir::Node* made = graph_.append(kind, operands.value_or(ir::Values{}));
-  made->set_place(place);
-  const ir::Values results = bind_results(node, made, scope);
-  if (made->inputs().empty()) return;
-
-  const auto twin = ops::pure_twin(table_, kind);
-  if (twin && !ops::traits_of(table_, *twin).view) weights_.note_write(made->input(0));
-  if (twin || ops::traits_of(table_, kind).view) {
-    for (const ir::Value* result : results) weights_.note_view(result, made->input(0));
-  }
-}
-
-ir::Values NodeReader::inline_graph(const Json& argument, const ir::Values& operands) {
-  const Json graph = argument["as_graph"]["graph"];
-  Scope inner;
-  bind_names(graph["inputs"].elements(), operands, inner);
-  read_nodes(graph, inner);
-  ir::Values results;
-  for (const Json& output : graph["outputs"].elements()) results.push_back(read_argument(output, inner));
+  inner.read_nodes();
+  Importer::Values results;
+  for (const Json& output : graph["outputs"].elements()) results.push_back(inner.read_argument(output));
   return results;
 }
 
-bool NodeReader::read_higher_order(const Json& node, const std::string& kind, const Place& place, Scope& scope) {
-  std::vector<Json> arguments;
-  for (const Json& input : node["inputs"].elements()) arguments.push_back(input["arg"]);
-  const auto body = std::ranges::find_if(arguments, [](const Json& each) { return each.find("as_graph").has_value(); });
-  if (body == arguments.end()) return false;
-
-  ir::Values results;
-  if (kind == "higher_order::wrap_with_set_grad_enabled" || kind == "higher_order::wrap_with_autocast") {
-    if (kind.ends_with("autocast") && body - arguments.begin() > 2 && arguments[2]["as_bool"].boolean()) {
-      fail(
-          "the casts of torch.autocast are not in the graph; call run_decompositions({{}}) on the program, then save "
-          "it");
-    }
-    ir::Values operands;
-    for (auto each = body + 1; each != arguments.end(); ++each) operands.push_back(read_argument(*each, scope));
-    results = inline_graph(*body, operands);
-  } else if (kind == "higher_order::cond" && arguments.size() == 4 && arguments[0].find("as_tensor") &&
-             arguments[3].find("as_tensors")) {
-    // The branches are pure and their results alike, so both may run.
-    ir::Value* condition = graph_.append("aten::squeeze", {read_argument(arguments[0], scope)})->add_output();
-    const ir::Values operands = read_argument(arguments[3], scope)->node()->inputs();
-    const ir::Values taken = inline_graph(arguments[1], operands);
-    const ir::Values other = inline_graph(arguments[2], operands);
-    for (std::size_t i = 0; i < std::min(taken.size(), other.size()); ++i) {
-      ir::Node* choice = graph_.append("aten::where", {condition, taken[i], other[i]});
-      choice->set_place(place);
-      results.push_back(choice->add_output());
-    }
-  } else {
-    return false;
-  }
-  const std::vector<Json> outputs = node["outputs"].elements();
-  if (const auto list = outputs.size() == 1 ? outputs[0].find("as_tensors") : std::nullopt) {
-    const std::vector<Json> tensors = list->elements();
-    for (std::size_t i = 0; i < std::min(tensors.size(), results.size()); ++i)
-      scope[tensors[i]["name"].string()] = results[i];
-  } else if (!results.empty() && !outputs.empty()) {
-    bind_names(outputs, results, scope);
-  }
-  return true;
-}
-
-void NodeReader::read_nodes(const Json& graph, Scope& scope) {
-  for (const Json& node : graph["nodes"].elements()) {
-    const std::string kind = kind_of(node["target"].string());
-    const auto trace = node["metadata"].find("stack_trace");
-    Place place = trace ? place_of(trace->string()) : Place{};
-    if (!place.known()) place = {path_};
-    try {
-      if (!kind.starts_with("higher_order::") || !read_higher_order(node, kind, place, scope)) {
-        read_op(node, kind, place, scope);
+void NodeReader::read_node(const Json& json) {
+  constexpr std::int64_t kPositional = 1;
+  const auto trace = json["metadata"].find("stack_trace");
+  Importer::Node node{json["target"].string(), trace ? Importer::place_of(trace->string()) : Place()};
+  for (const Json& input : json["inputs"].elements()) {
+    const auto how = input.find("kind");
+    Importer::Argument& argument = node.arguments.emplace_back();
+    argument.name = input["name"].string();
+    argument.by_keyword = !how || how->integer() != kPositional;
+    if (const auto inner = input["arg"].find("as_graph")) {
+      argument.subgraph = [this, inner](const auto& operands) { return read_subgraph((*inner)["graph"], operands); };
+    } else if (importer_.knows(node.target)) {
+      try {
+        argument.value = read_argument(input["arg"]);
+      } catch (const Error& error) {
+        fail_at(node.place, "{}: {}", Importer::kind_of(node.target), error.message());
       }
-    } catch (const Error& error) {
-      if (error.place().known() || error.message().find("damaged") != std::string::npos) throw;
-      fail_at(place, "{}: {}", kind, error.message());
     }
   }
+  const std::vector<Json> outputs = json["outputs"].elements();
+  for (const Json& output : outputs) {
+    if (const auto list = output.find("as_tensors")) {
+      node.returns_list = true;
+      for (const Json& element : list->elements())
+        node.results.push_back({element["name"].string(), recorded_tensor_named(element["name"].string())});
+    } else if (outputs.size() > 1 || !output.find("as_none")) {
+      const std::string* name = name_in(output);
+      node.results.push_back({name != nullptr ? *name : "", recorded_type(output)});
+    }
+  }
+  const Importer::Values values = importer_.add(node);
+  for (std::size_t k = 0; k < std::min(values.size(), node.results.size()); ++k) bind(node.results[k].name, values[k]);
 }
 
-void NodeReader::report_missing() const {
-  if (missing_.empty()) return;
-  std::string lines;
-  for (const auto& [label, missing] : missing_) {
-    lines += fmt::format("\n{}: {}", missing.first.str(), label);
-    if (missing.uses > 1) lines += fmt::format(" ({} uses)", missing.uses);
-  }
-  fail(
-      "the model uses ops that tenfuse lacks:{}\nExport it after run_decompositions(), which may replace them, or use "
-      "torch.compile(backend=\"tenfuse\"), which leaves them to PyTorch.",
-      lines);
+void NodeReader::read_nodes() {
+  for (const Json& node : graph_["nodes"].elements()) read_node(node);
 }
 
 }  // namespace tenfuse::io::pt2

@@ -1,49 +1,47 @@
 #pragma once
 
-#include <map>
 #include <unordered_map>
 #include <variant>
 
-#include "io/pt2/weights.h"
-#include "tenfuse/ops.h"
+#include "io/pt2/archive.h"
+#include "tenfuse/import.h"
 
 namespace tenfuse::io::pt2 {
 
-/// Copies the nodes of an exported graph, and of the graphs within it, to the end of one flat graph.
+/// Hands the nodes of one exported graph to the importer.
 class NodeReader {
  public:
-  /// What each name stands for: a value, or the key of a weight that is loaded at its first use.
-  using Scope = std::unordered_map<std::string, std::variant<ir::Value*, std::string>>;
+  NodeReader(Importer& importer, Archive& archive, Json graph)
+      : importer_(importer), archive_(archive), graph_(graph) {}
 
-  NodeReader(ir::Graph& graph, Weights& weights, const OpTable& table, std::string path)
-      : graph_(graph), weights_(weights), table_(table), path_(std::move(path)) {}
+  void bind(const std::string& name, Importer::Value value) { scope_.insert_or_assign(name, std::move(value)); }
+  /// The weight is loaded at its first use.
+  void bind_weight(const std::string& name, std::string key) {
+    scope_.insert_or_assign(name, WeightKey{std::move(key)});
+  }
+  Importer::Value look_up(const std::string& name);
+  Importer::Value weight(const std::string& key);
 
-  void read_nodes(const Json& graph, Scope& scope);
-  ir::Value* look_up(const std::string& name, const Scope& scope);
-  /// From an `Argument`.
-  ir::Value* read_argument(const Json& argument, const Scope& scope);
+  /// These two take an `Argument`.
+  Importer::Value read_argument(const Json& argument);
+  RecordedType recorded_type(const Json& argument) const;
 
-  /// Throws one `Error` for all the ops so far that the table lacks.
-  void report_missing() const;
+  void read_nodes();
 
  private:
-  struct Missing {
-    Place first;
-    int uses = 0;
+  struct WeightKey {
+    std::string key;
   };
 
-  void read_op(const Json& node, const std::string& kind, const Place& place, Scope& scope);
-  bool read_higher_order(const Json& node, const std::string& kind, const Place& place, Scope& scope);
-  ir::Values inline_graph(const Json& argument, const ir::Values& operands);
-  std::optional<ir::Values> read_operands(const Json& node, const std::string& kind, const Scope& scope);
-  ir::Values bind_results(const Json& node, ir::Node* made, Scope& scope);
-  ir::Value* read_tagged(const Json& tagged, const Scope& scope);
+  void read_node(const Json& json);
+  RecordedType recorded_tensor_named(const std::string& name) const;
+  Importer::Values read_subgraph(const Json& graph, const Importer::Values& operands);
 
-  ir::Graph& graph_;
-  Weights& weights_;
-  const OpTable& table_;
-  std::string path_;
-  std::map<std::string, Missing> missing_;
+  Importer& importer_;
+  Archive& archive_;
+  Json graph_;
+  std::unordered_map<std::string, std::variant<WeightKey, Importer::Value>> scope_;
+  std::unordered_map<std::string, Importer::Value> weights_;
 };
 
 /// The name in an `Argument` that is a tensor or a symbolic number, or null.

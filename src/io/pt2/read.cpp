@@ -1,130 +1,130 @@
 #include "io/pt2/read.h"
 
 #include "core/fail.h"
-#include "io/pt2/assumptions.h"
-#include "io/pt2/dimensions.h"
+#include "io/pt2/arguments.h"
+#include "io/pt2/codes.h"
 #include "io/pt2/nodes.h"
 
 namespace tenfuse::io::pt2 {
 namespace {
 
+void add_constant_leaf(Structure& structure, const Json& argument) {
+  const Json value = argument.alternative();
+  if (value.key().starts_with("as_sym_")) return add_constant_leaf(structure, value);
+  // JSON has no infinities, so they are stored as strings; Python reads them bare.
+  const bool is_word = value.key() == "as_float" && value.is_string();
+  structure.constants.push_back(value.key() == "as_none" ? "null" : is_word ? value.string() : value.dump());
+}
+
 class ProgramReader {
  public:
-  ProgramReader(const File& file, const OpTable& table)
+  ProgramReader(const File& file, const OpTable* ops)
       : archive_(file),
         module_(archive_.program()["graph_module"]),
-        dimensions_(archive_.program()["range_constraints"]),
-        graph_(ir_of(model_.graph)),
-        weights_(archive_, graph_),
-        nodes_(graph_, weights_, table, file.path) {}
+        importer_(
+            {.ops = ops, .range_of = [this](const std::string& name) { return range_of(name); }, .file = file.path}),
+        nodes_(importer_, archive_, module_["graph"]) {}
 
-  Model read(const std::string& path, const WarningHandler& warn) && {
+  Model read() && {
     for (const Json& spec : module_["signature"]["input_specs"].elements()) read_input(spec.alternative());
     read_structure();
-    add_assumptions(archive_.program(), model_, path, warn);
-    nodes_.read_nodes(module_["graph"], scope_);
-    nodes_.report_missing();
-    read_outputs();
-    model_.state = weights_.lift_written();
-    model_.example_sizes = dimensions_.examples();
-    ir::verify(graph_);
-    return std::move(model_);
+    read_assumptions();
+    nodes_.read_nodes();
+    for (const Json& spec : module_["signature"]["output_specs"].elements()) read_output(spec.alternative());
+    Model model = importer_.finish(results_);
+    for (auto& [name, values] : model.state) values = values.dense_copy();
+    model.inputs = std::move(inputs_);
+    model.argument_names = std::move(argument_names_);
+    model.outputs = std::move(outputs_);
+    return model;
   }
 
  private:
+  SymbolRange range_of(const std::string& symbol) const {
+    SymbolRange range;
+    const auto stated = archive_.program()["range_constraints"].find(symbol);
+    if (const auto least = stated ? stated->find("min_val") : std::nullopt) range.least = least->integer();
+    if (const auto most = stated ? stated->find("max_val") : std::nullopt) range.most = most->integer();
+    return range;
+  }
+
   void read_input(const Json& spec) {
     const std::string kind(spec.key());
-    if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant") {
-      scope_[spec["arg"]["name"].string()] = spec[kind + "_name"].string();
-    } else if (kind == "constant_input") {
-      add_constant_leaf(model_.inputs, spec["value"]);
-    } else if (kind == "user_input") {
-      read_user_input(spec["arg"]);
-    } else {
+    if (kind == "parameter" || kind == "buffer" || kind == "tensor_constant")
+      return nodes_.bind_weight(spec["arg"]["name"].string(), spec[kind + "_name"].string());
+    if (kind != "user_input" && kind != "constant_input")
       fail("the program has an input of the kind '{}'; tenfuse takes tensors and numbers", kind);
-    }
-  }
-
-  void read_user_input(const Json& argument) {
+    const Json argument = spec[kind == "user_input" ? "arg" : "value"];
     const std::string* name = name_in(argument);
-    if (name == nullptr) return add_constant_leaf(model_.inputs, argument);
-    const std::string_view tag = argument.alternative().key();
-    ir::Type type(tag == "as_sym_bool" ? ir::Type::Kind::boolean : ir::Type::Kind::floating);
-    if (tag == "as_tensor") {
-      type = ir::Type::of(dimensions_.input_type(module_["graph"]["tensor_values"][*name], *name));
-    } else if (tag == "as_sym_int") {
-      const Size size = dimensions_.size(module_["graph"]["sym_int_values"][*name]);
-      type = size.is_symbol() ? ir::Type::symbolic_int(size) : ir::Type(ir::Type::Kind::integer);
+    if (name == nullptr) {
+      leaves_.emplace_back();
+      return add_constant_leaf(inputs_, argument);
     }
-    scope_[*name] = graph_.add_input(std::move(type), *name);
-    model_.inputs.constants.emplace_back();
-  }
-
-  static void add_constant_leaf(Structure& structure, const Json& argument) {
-    const Json value = argument.alternative();
-    if (value.key().starts_with("as_sym_")) return add_constant_leaf(structure, value);
-    // JSON has no infinities, so they are stored as strings; Python reads them bare.
-    const bool is_word = value.key() == "as_float" && value.is_string();
-    structure.constants.push_back(value.key() == "as_none" ? "null" : is_word ? value.string() : value.dump());
-  }
-
-  void read_outputs() {
-    std::vector<ir::Values> writes;
-    for (const Json& each : module_["signature"]["output_specs"].elements()) {
-      const Json spec = each.alternative();
-      const std::string_view kind = spec.key();
-      if (kind == "user_output") {
-        read_user_output(spec["arg"]);
-        continue;
-      }
-      // A program that was made functional returns the new value of what it changes.
-      ir::Value* target = nullptr;
-      if (kind == "buffer_mutation") target = weights_.get(spec["buffer_name"].string());
-      if (kind == "parameter_mutation") target = weights_.get(spec["parameter_name"].string());
-      if (kind == "user_input_mutation") target = nodes_.look_up(spec["user_input_name"].string(), scope_);
-      if (target == nullptr) fail("the program has an output of the kind '{}'; export it for inference", kind);
-      // The new value may be the old one of another target, so all are read before any is written.
-      ir::Value* value = nodes_.look_up(spec["arg"]["name"].string(), scope_);
-      writes.push_back({target, graph_.append("aten::clone", {value})->add_output()});
-    }
-    for (const ir::Values& write : writes) {
-      weights_.note_write(write[0]);
-      graph_.append("aten::copy_", write)->add_output();
-    }
-  }
-
-  void read_user_output(const Json& argument) {
-    if (name_in(argument) == nullptr) return add_constant_leaf(model_.outputs, argument);
-    graph_.add_output(nodes_.read_argument(argument, scope_));
-    model_.outputs.constants.emplace_back();
+    if (argument.find("as_tensor")) dtype_of_tensor(module_["graph"]["tensor_values"][*name], *name);
+    nodes_.bind(*name, *leaves_.emplace_back(importer_.input(*name, nodes_.recorded_type(argument))));
+    inputs_.constants.emplace_back();
   }
 
   void read_structure() {
     const std::vector<Json> calls = module_["module_call_graph"].elements();
     const auto signature = calls.empty() ? std::nullopt : calls[0].find("signature");
     if (!signature) return;
-    model_.inputs.tree = (*signature)["in_spec"].string();
-    model_.outputs.tree = (*signature)["out_spec"].string();
+    inputs_.tree = (*signature)["in_spec"].string();
+    outputs_.tree = (*signature)["out_spec"].string();
     if (const auto names = signature->find("forward_arg_names")) {
-      for (const Json& name : names->elements()) model_.argument_names.push_back(name.string());
+      for (const Json& name : names->elements()) argument_names_.push_back(name.string());
     }
   }
 
-  Model model_;
+  /// An export holds only the path that Python took for its example, and lists what that path assumed of the sizes.
+  void read_assumptions() {
+    // `x.contiguous()` leaves no trace where it does nothing.
+    importer_.assume_strides_of_written_inputs();
+    const auto guards = archive_.program().find("guards_code");
+    if (!guards || guards->elements().empty()) return;
+    const ArgumentPaths paths(inputs_.tree, argument_names_, module_.find("treespec_namedtuple_fields"));
+    const auto find = [&](const ArgumentPaths::Path& path) {
+      const std::size_t leaf = paths.find(path);
+      if (leaf >= leaves_.size() || !leaves_[leaf]) fail("the graph has no such input");
+      return *leaves_[leaf];
+    };
+    for (const Json& guard : guards->elements()) importer_.assume(guard.string(), guard.string(), find);
+  }
+
+  void read_output(const Json& spec) {
+    const std::string_view kind = spec.key();
+    if (kind == "user_output") {
+      if (name_in(spec["arg"]) == nullptr) return add_constant_leaf(outputs_, spec["arg"]);
+      results_.push_back(nodes_.read_argument(spec["arg"]));
+      outputs_.constants.emplace_back();
+      return;
+    }
+    // A program that was made functional returns the new value of what it changes.
+    std::optional<Importer::Value> target;
+    if (kind == "buffer_mutation") target = nodes_.weight(spec["buffer_name"].string());
+    if (kind == "parameter_mutation") target = nodes_.weight(spec["parameter_name"].string());
+    if (kind == "user_input_mutation") target = nodes_.look_up(spec["user_input_name"].string());
+    if (!target) fail("the program has an output of the kind '{}'; export it for inference", kind);
+    importer_.write_back(*target, nodes_.look_up(spec["arg"]["name"].string()));
+  }
+
   Archive archive_;
   Json module_;
-  Dimensions dimensions_;
-  ir::Graph& graph_;
-  Weights weights_;
+  Importer importer_;
   NodeReader nodes_;
-  NodeReader::Scope scope_;
+  Structure inputs_;
+  Structure outputs_;
+  std::vector<std::string> argument_names_;
+  /// For each leaf of the arguments, its input; or nothing for a constant.
+  std::vector<std::optional<Importer::Value>> leaves_;
+  Importer::Values results_;
 };
 
 }  // namespace
 
-Model read(const File& file, const OpTable& table, const WarningHandler& warn) {
+Model read(const File& file, const OpTable* ops) {
   try {
-    return ProgramReader(file, table).read(file.path, warn);
+    return ProgramReader(file, ops).read();
   } catch (const Error& error) {
     if (error.place().known()) throw;
     throw Error({file.path}, error.message());

@@ -5,7 +5,7 @@
 
 namespace tenfuse::io::pt2 {
 
-/// Reads what `torch.export.save` writes. The graph's in-place ops are left for the passes.
-Model read(const File& file, const OpTable& table, const WarningHandler& warn = nullptr);
+/// Reads what `torch.export.save` writes. Null `ops` are the built-in ones.
+Model read(const File& file, const OpTable* ops = nullptr);
 
 }  // namespace tenfuse::io::pt2

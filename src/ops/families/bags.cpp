@@ -153,9 +153,15 @@ class Bags {
     const Size r = member_axis(i[0]);
     Expr term = widen(table_(row_of(i[0], r), i[1]));
     if (weights_.defined()) term = term * widen(weights_(rows_.start(i[0]) + r));
-    const bool takes_maximum = mode_ == Mode::maximum;
-    return sequential("bag", i, {r}, select(is_kept(i[0], r), term, takes_maximum ? -kInfinity : 0.0),
-                      takes_maximum ? Combine::maximum : Combine::sum);
+    if (mode_ != Mode::maximum) return sequential("bag", i, {r}, select(is_kept(i[0], r), term, 0), Combine::sum);
+    const Expr counts = is_kept(i[0], r) & ~is_nan(term);
+    const Buffer maxima = sequential("bag", i, {r}, select(counts, term, -kInfinity), Combine::first_maximum);
+    // Eager starts from the first member and takes only what is greater, so a NaN stays only there.
+    const Expr none = ~lowest(DType::int64);
+    const Expr key = select(is_kept(i[0], r), r * 2 + cast(DType::int64, is_nan(term)), none - 1);
+    const Buffer first = sequential("first", i, {r}, key, Combine::minimum);
+    const Expr starts_with_nan = ne(first.at(i), none) & ne(first.at(i) & 1, 0);
+    return pointwise("bag", i, select(starts_with_nan, kNaN, maxima.at(i)));
   }
 
   // The backward pass alone needs these two.
@@ -174,7 +180,8 @@ class Bags {
   Buffer rows_of_maxima(const Buffer& maxima) const {
     const Sizes i = axes_for(maxima.sizes());
     const Size r = member_axis(i[0]);
-    const Expr is_maximum = is_kept(i[0], r) & eq(widen(table_(row_of(i[0], r), i[1])), maxima.at(i));
+    const Expr is_maximum =
+        is_kept(i[0], r) & (eq(widen(table_(row_of(i[0], r), i[1])), maxima.at(i)) | is_nan(maxima.at(i)));
     // The position comes first in the key, so that the earliest member wins.
     const Size& height = table_.sizes()[0];
     const Expr none = ~lowest(DType::int64);

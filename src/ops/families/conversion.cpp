@@ -22,6 +22,7 @@ Value convert(Call& call, DType dtype, bool copy, MemoryFormat format = MemoryFo
   const TensorValue x = call.operand(0);
   expect(!x.quantization || dtype == x.dtype(), "a quantized tensor cannot be cast; dequantize it first");
   if (dtype == x.dtype() && !copy) {
+    if (format != MemoryFormat::preserve) call.set_stride_use(StrideUse::aliasing);
     const bool stays = format == MemoryFormat::preserve || format == suggested_format(x.buffer);
     return stays ? x.buffer : reformat(call, x.buffer, format);
   }
@@ -86,6 +87,7 @@ void add_conversions(Registry& ops) {
           [](Call& call) -> Value {
             const Buffer x = call.tensor(0);
             const MemoryFormat format = memory_format_of(call.integer(1));
+            call.set_stride_use(StrideUse::aliasing);
             return is_contiguous_in(format, x) ? x : reformat(call, x, format);
           });
   ops.add("aten::copy(Tensor self, Tensor src, bool non_blocking=False) -> Tensor", copy);

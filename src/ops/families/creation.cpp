@@ -10,10 +10,9 @@
 namespace tenfuse::ops {
 namespace {
 
-/// The dtype of a tensor made from a Python number.
-DType default_dtype(const Value& number) {
-  const DType dtype = number_expr(number).dtype();
-  return is_float(dtype) ? DType::float32 : dtype;
+/// The dtype that the options at `k` give, or else that of a tensor made from a Python number of the dtype `number`.
+DType dtype_for(const Call& call, int k, DType number = DType::float64) {
+  return option_dtype(call, k, is_float(number) && call.is_none(k) ? call.default_float() : number);
 }
 
 Buffer full(const Call& call, int size, const Expr& value, MemoryFormat format = MemoryFormat::contiguous) {
@@ -27,12 +26,12 @@ Buffer full_like(const Call& call, const Expr& value, int format) {
   return filled(x.sizes(), value, strides_like(x, format_or(call, format, MemoryFormat::preserve)));
 }
 
-Buffer zeros_strided(const Call& call, int size, DType fallback) {
+Buffer zeros_strided(const Call& call, int size, DType dtype) {
   const Sizes sizes = call.sizes(size);
   const Sizes strides = call.sizes(size + 1);
   expect(sizes.size() == strides.size(), "the sizes {} and the strides {} differ in length", sizes, strides);
   require_non_negative(call, joined(sizes, strides));
-  return filled(sizes, constant(option_dtype(call, size + 2, fallback), 0), strides);
+  return filled(sizes, constant(dtype, 0), strides);
 }
 
 /// The `_like` and `new_` forms of a factory whose elements are all `value`.
@@ -55,9 +54,9 @@ std::optional<Size> whole(const Value& number) {
 }
 
 Buffer arange(const Call& call, const Value& start, const Value& end, const Value& step, int options) {
-  const bool of_ints =
-      !is_float(default_dtype(start)) && !is_float(default_dtype(end)) && !is_float(default_dtype(step));
-  const DType dtype = option_dtype(call, options, of_ints ? DType::int64 : DType::float32);
+  DType widest = DType::int64;
+  for (const Value& number : {start, end, step}) widest = promote(widest, number_expr(number).dtype());
+  const DType dtype = dtype_for(call, options, widest);
   expect(dtype != DType::boolean, "bool tensors are not supported");
   constexpr const char* kWrongWay = "the step leads away from the end";
   const auto first = whole(start);
@@ -86,7 +85,7 @@ Buffer arange(const Call& call, const Value& start, const Value& end, const Valu
 }
 
 Value linspace(Call& call) {
-  const DType dtype = option_dtype(call, 3, DType::float32);
+  const DType dtype = dtype_for(call, 3);
   expect(dtype != DType::boolean, "bool tensors are not supported");
   const DType math = is_float(dtype) ? math_dtype(dtype) : DType::float64;
   const Size steps = call.size(2);
@@ -107,7 +106,7 @@ Buffer eye(const Call& call, int columns) {
   const Sizes sizes = {call.size(0), call.size(columns)};
   require_non_negative(call, sizes);
   const Sizes i = axes_for(sizes);
-  return pointwise("eye", i, cast(option_dtype(call, columns + 1, DType::float32), eq(Expr(i[0]), Expr(i[1]))));
+  return pointwise("eye", i, cast(dtype_for(call, columns + 1), eq(Expr(i[0]), Expr(i[1]))));
 }
 
 /// The rows, and then the columns, of the elements that `tril` or `triu` keeps.
@@ -147,9 +146,9 @@ Value tensor_of_data(Call& call) {
   }
   std::vector<Expr> numbers;
   collect(call[0], sizes, 0, numbers);
-  DType inferred = numbers.empty() ? DType::float32 : DType::boolean;
-  for (const Expr& number : numbers) inferred = promote(inferred, default_dtype(number));
-  const DType dtype = call.dtype_or(1, inferred);
+  DType inferred = numbers.empty() ? DType::float64 : DType::boolean;
+  for (const Expr& number : numbers) inferred = promote(inferred, number.dtype());
+  const DType dtype = call.is_none(1) && is_float(inferred) ? call.default_float() : call.dtype_or(1, inferred);
   for (Expr& number : numbers) number = cast(dtype, number);
   if (sizes.empty()) return scalar_buffer(numbers.front());
 
@@ -170,23 +169,22 @@ Value tensor_of_data(Call& call) {
 
 void add_fills(Registry& ops) {
   ops.add(with_options("aten::zeros(int[] size"),
-          [](Call& call) -> Value { return full(call, 0, constant(option_dtype(call, 1, DType::float32), 0)); });
+          [](Call& call) -> Value { return full(call, 0, constant(dtype_for(call, 1), 0)); });
   ops.add(with_options("aten::ones(int[] size"),
-          [](Call& call) -> Value { return full(call, 0, constant(option_dtype(call, 1, DType::float32), 1)); });
+          [](Call& call) -> Value { return full(call, 0, constant(dtype_for(call, 1), 1)); });
   // What eager leaves unset is zero here, so that every run gives the same bits.
   ops.add(with_options("aten::empty(int[] size", kFormat), [](Call& call) -> Value {
-    return full(call, 0, constant(option_dtype(call, 1, DType::float32), 0),
-                format_or(call, 5, MemoryFormat::contiguous));
+    return full(call, 0, constant(dtype_for(call, 1), 0), format_or(call, 5, MemoryFormat::contiguous));
   });
   add_constant_forms(ops, "zeros", 0);
   add_constant_forms(ops, "ones", 1);
   add_constant_forms(ops, "empty", 0);
   ops.add(with_options("aten::empty_strided(int[] size, int[] stride"),
-          [](Call& call) -> Value { return zeros_strided(call, 0, DType::float32); });
+          [](Call& call) -> Value { return zeros_strided(call, 0, dtype_for(call, 2)); });
   ops.add(with_options("aten::new_empty_strided(Tensor self, int[] size, int[] stride"),
-          [](Call& call) -> Value { return zeros_strided(call, 1, call.tensor(0).dtype()); });
+          [](Call& call) -> Value { return zeros_strided(call, 1, option_dtype(call, 3, call.tensor(0).dtype())); });
   ops.add(with_options("aten::full(int[] size, Scalar fill_value"), [](Call& call) -> Value {
-    return full(call, 0, call.number(1, option_dtype(call, 2, default_dtype(call[1]))));
+    return full(call, 0, call.number(1, dtype_for(call, 2, number_expr(call[1]).dtype())));
   });
   ops.add(with_options("aten::full_like(Tensor self, Scalar fill_value", kFormat), [](Call& call) -> Value {
     return full_like(call, call.number(1, option_dtype(call, 2, call.tensor(0).dtype())), 6);
@@ -195,7 +193,7 @@ void add_fills(Registry& ops) {
     return full(call, 1, call.number(2, option_dtype(call, 3, call.tensor(0).dtype())));
   });
   ops.add(with_options("aten::scalar_tensor(Scalar s"),
-          [](Call& call) -> Value { return scalar_buffer(call.number(0, option_dtype(call, 1, DType::float32))); });
+          [](Call& call) -> Value { return scalar_buffer(call.number(0, dtype_for(call, 1))); });
   ops.add("aten::fill(Tensor self, Tensor value) -> Tensor", [](Call& call) -> Value {
     const Buffer x = call.tensor(0);
     return filled(x.sizes(), call.number(1, x.dtype()), strides_like(x));

@@ -41,7 +41,7 @@ struct Moments {
   Buffer variance;
 
   Moments(const Buffer& x, const Axes& axes)
-      : mean(mean_of(x, axes)),
+      : mean(centre_of(x, axes)),
         centred(map(
             "centred", [](const Expr& value, const Expr& centre) { return value - centre; }, x, mean)),
         variance(mean_square_of(centred, axes)) {}
@@ -235,7 +235,7 @@ Values weight_norm(const Call& call) {
 
 Value cosine_similarity(Call& call) {
   const Sizes sizes = broadcast(call, call.tensor(0).sizes(), call.tensor(1).sizes());
-  const DType dtype = float_dtype(promote(call.tensor(0).dtype(), call.tensor(1).dtype()));
+  const DType dtype = call.as_float(promote(call.tensor(0).dtype(), call.tensor(1).dtype()));
   const auto unit = [&](int k) {
     const Buffer x = expand(converted(call.tensor(k), dtype), sizes);
     const Value norm = call.invoke("aten::linalg_vector_norm", {x, 2, call[2], true});

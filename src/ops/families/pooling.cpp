@@ -88,7 +88,7 @@ Windows adaptive(const Call& call, int count) {
 
 Buffer maxima(const Windows& windows) {
   const Expr term = widen(windows.term(windows.x, lowest(windows.x.dtype())));
-  return sequential("max_pool", windows.axes, windows.inner_axes, term, Combine::maximum, windows.strides());
+  return sequential("max_pool", windows.axes, windows.inner_axes, term, Combine::first_maximum, windows.strides());
 }
 
 /// With each maximum, its position in its image: that of the first such element, or of the last NaN.

@@ -11,6 +11,11 @@ const Size& at_axis(const Call& call, const Sizes& values) {
   return values[call.axis(1, static_cast<int>(values.size()))];
 }
 
+Buffer with_strides_read(Call& call) {
+  call.set_stride_use(StrideUse::values);
+  return call.tensor(0);
+}
+
 Value get_item(Call& call) {
   const Values& items = call.list(0);
   return items[wrap_index(call, call.integer(1), items.size()).constant()];
@@ -85,9 +90,10 @@ void add_type_queries(Registry& ops) {
   ops.add("aten::size(Tensor self, int dim) -> int", Kind::scalar,
           [](Call& call) -> Value { return at_axis(call, call.tensor(0).sizes()); });
   ops.alias("aten::sym_size", "aten::size");
-  add_query(ops, "aten::stride", "int[]", [](const TensorValue& x) -> Value { return x.strides(); });
+  ops.add("aten::stride(Tensor self) -> int[]", Kind::scalar,
+          [](Call& call) -> Value { return with_strides_read(call).strides(); });
   ops.add("aten::stride(Tensor self, int dim) -> int", Kind::scalar,
-          [](Call& call) -> Value { return at_axis(call, call.tensor(0).strides()); });
+          [](Call& call) -> Value { return at_axis(call, with_strides_read(call).strides()); });
   ops.alias("aten::sym_stride", "aten::stride");
   add_query(ops, "aten::dim", "int", [](const TensorValue& x) -> Value { return x.rank(); });
   add_query(ops, "aten::numel", "int", [](const TensorValue& x) -> Value { return product(x.sizes()); });
@@ -109,8 +115,9 @@ void add_type_queries(Registry& ops) {
        {"prim::is_cuda", "prim::is_nested", "prim::is_sparse", "prim::requires_grad", "aten::is_complex"}) {
     add_query(ops, name, "bool", [](const TensorValue&) -> Value { return false; });
   }
-  ops.add("aten::is_contiguous(Tensor self, MemoryFormat memory_format=0) -> bool", Kind::scalar,
-          [](Call& call) -> Value { return is_contiguous_in(memory_format_of(call.integer(1)), call.tensor(0)); });
+  ops.add(
+      "aten::is_contiguous(Tensor self, MemoryFormat memory_format=0) -> bool", Kind::scalar,
+      [](Call& call) -> Value { return is_contiguous_in(memory_format_of(call.integer(1)), with_strides_read(call)); });
   ops.add("aten::device(str a) -> Device", Kind::scalar, [](Call& call) { return call[0]; });
 }
 
@@ -136,6 +143,12 @@ void add_lists(Registry& ops) {
     for (std::int64_t k = 0; k < count; ++k) items.insert(items.end(), once.begin(), once.end());
     return items;
   });
+  ops.add("aten::_unwrap_optional(Any optional) -> Any", Kind::view, [](Call& call) {
+    expect(!call.is_none(0), "the optional is None");
+    return call[0];
+  });
+  ops.alias("prim::unchecked_unwrap_optional", "aten::_unwrap_optional");
+  ops.add("prim::unchecked_cast(Any x) -> Any", Kind::view, [](Call& call) { return call[0]; });
   ops.add("aten::__is__(Any self, Any obj) -> bool", Kind::scalar, [](Call& call) -> Value { return is_same(call); });
   ops.add("aten::__isnot__(Any self, Any obj) -> bool", Kind::scalar,
           [](Call& call) -> Value { return !is_same(call); });
@@ -150,6 +163,8 @@ void add_queries(Registry& ops) {
       "aten::_assert_tensor_metadata(Tensor a, int[]? size=None, int[]? stride=None, ScalarType? dtype=None, *, "
       "Device? device=None, Layout? layout=None) -> ()",
       Kind::assertion, assert_metadata);
+  // For an input: a call must give it with the strides of its type, since a copy would not do.
+  ops.add("tenfuse::require_strides(Tensor self) -> ()", Kind::assertion, [](Call&) { return Value(); });
   ops.add("aten::_assert_scalar(Scalar self, str assert_msg) -> ()", Kind::assertion, assert_scalar);
   ops.add("aten::sym_constrain_range(Scalar size, *, int? min=None, int? max=None) -> ()", Kind::assertion,
           constrain_range);

@@ -149,7 +149,7 @@ Value vector_norm(Call& call) {
 }
 
 Value logsumexp(Call& call) {
-  const DType dtype = float_dtype(call.tensor(0).dtype());
+  const DType dtype = call.as_float(call.tensor(0).dtype());
   const Over over = dims_of(call, 2);
   const Exponentials parts(converted(call.tensor(0), math_dtype(dtype)), over.axes,
                            Exponentials::Unshifted::any_infinite_maximum);

@@ -38,6 +38,7 @@ Buffer view(const Call& call, const Sizes& sizes) {
 Value view_or_copy(Call& call, const Sizes& sizes) {
   const Buffer result = view(call, sizes);
   const Buffer x = call.tensor(0);
+  if (result.sizes() != x.sizes()) call.set_stride_use(StrideUse::aliasing);
   if (!view_strides(x, result.sizes())) call.set_copies([=] { return reshape_margin(x, result.sizes()); });
   return result;
 }
@@ -201,6 +202,7 @@ Value as_strided(Call& call) {
   const Sizes sizes = call.sizes(1);
   const Sizes strides = call.sizes(2);
   expect(sizes.size() == strides.size(), "the sizes {} and the strides {} differ in length", sizes, strides);
+  call.set_stride_use(StrideUse::values);
   expect(call.is_none(3), "a storage offset is not supported");
   expect(is_dense(x), "a tensor with gaps or overlaps is not supported");
   require_non_negative(call, joined(sizes, strides));
@@ -291,6 +293,7 @@ void add_reshapes(Registry& ops) {
   ops.add("aten::ravel(Tensor self) -> Tensor", Kind::view, [](Call& call) -> Value {
     const Buffer x = call.tensor(0);
     constexpr auto kFormat = MemoryFormat::contiguous;
+    call.set_stride_use(StrideUse::aliasing);
     if (!is_contiguous_in(kFormat, x)) call.set_copies([=] { return format_margin(kFormat, x); });
     return restrided(view(call, {-1}), {1});
   });

@@ -33,7 +33,16 @@ struct Stretch {
   }
 };
 
-Buffer nearest(const Buffer& x, int axis, const Stretch& stretch, bool exact) {
+/// Whether eager takes its kernel for channels-last or small images. It alone ignores the factor of an axis whose size
+/// stays or doubles, and computes positions in float whatever the dtype.
+Expr takes_pixel_kernel(const Buffer& x, const Sizes& sizes) {
+  constexpr std::int64_t kSmallSides = 128;
+  const MemoryFormat format = x.rank() == 4 ? MemoryFormat::channels_last : MemoryFormat::channels_last_3d;
+  const Expr by_layout = number_expr(is_contiguous_in(format, x)) & (Expr(x.sizes()[1]) > 3);
+  return x.rank() == 4 ? by_layout | (Expr(sizes[0] + sizes[1]) <= kSmallSides) : by_layout;
+}
+
+Buffer nearest(const Buffer& x, int axis, const Stretch& stretch, bool exact, const Expr& by_pixels) {
   const Sizes i = axes_for(replaced(x.sizes(), axis, stretch.to));
   const std::int64_t ratio = (stretch.to / stretch.from).as_constant().value_or(0);
   const bool is_whole =
@@ -43,8 +52,17 @@ Buffer nearest(const Buffer& x, int axis, const Stretch& stretch, bool exact) {
     return pointwise("upsample", i, x.at(replaced(i, axis, i[axis] / ratio)));
   }
   const Sizes o = axes_for({stretch.to});
-  const Expr place = floor((cast(DType::float32, o[0]) + (exact ? 0.5 : 0.0)) * stretch.step(DType::float32));
-  return pointwise("upsample", i, x.at(replaced(i, axis, stretch.position(o, place, i[axis]))));
+  const auto place_in = [&](DType dtype) {
+    const Expr place = (cast(dtype, o[0]) + (exact ? 0.5 : 0.0)) * stretch.step(dtype);
+    return cast(DType::int64, floor(cast(DType::float32, place)));
+  };
+  Expr of_pixels = place_in(DType::float32);
+  const Expr usual = x.dtype() == DType::float64 ? place_in(DType::float64) : of_pixels;
+  for (const int times : {1, 2}) {
+    if (!exact) of_pixels = select(eq(Expr(stretch.to), Expr(stretch.from * times)), Expr(o[0] / times), of_pixels);
+  }
+  const Size source = stretch.position(o, select(by_pixels, of_pixels, usual), i[axis]);
+  return pointwise("upsample", i, x.at(replaced(i, axis, source)));
 }
 
 /// Keys' cubic convolution with a = -0.75, at a distance of at most 1 or of 1 to 2.
@@ -57,7 +75,9 @@ Expr cubic_weight(const Expr& distance, bool is_near) {
 Buffer interpolated(const Buffer& x, int axis, const Stretch& stretch, bool cubic) {
   if (!cubic && stretch.to == stretch.from) return x;
   const Sizes o = axes_for({stretch.to});
-  const Expr step = stretch.step(x.dtype());
+  // A linear filter ignores the factor of an axis whose size stays.
+  const Expr stays = number_expr(!cubic) & eq(Expr(stretch.to), Expr(stretch.from));
+  const Expr step = select(stays, 1, stretch.step(x.dtype()));
   const Expr output = cast(x.dtype(), o[0]);
   Expr place = stretch.align_corners ? step * output : fma(step, output + 0.5, -0.5);
   if (!cubic) place = max(place, 0);
@@ -70,7 +90,8 @@ Buffer interpolated(const Buffer& x, int axis, const Stretch& stretch, bool cubi
   Expr sum;
   int offset = cubic ? -1 : 0;
   for (const Expr& weight : weights) {
-    const Expr tap = x.at(replaced(i, axis, stretch.position(o, left + offset++, i[axis])));
+    const Expr source = select(stays, left, left + offset++);
+    const Expr tap = x.at(replaced(i, axis, stretch.position(o, source, i[axis])));
     const Expr share = pointwise("weight", o, weight)(i[axis]);
     sum = sum.defined() ? fma(tap, share, sum) : tap * share;
   }
@@ -103,8 +124,9 @@ Value upsample(const Call& call, int count, Filter filter, bool factors_in_list)
     expect(std::ssize(factors) == count, "expected {} scale factors, found {}", count, factors.size());
   }
 
-  Buffer x = picks ? given : widened(given);
-  for (int k = count - 1; k >= 0; --k) {
+  std::vector<Stretch> stretches;
+  Sizes sizes;
+  for (int k = 0; k < count; ++k) {
     Stretch stretch{.from = given.sizes()[k + 2], .align_corners = !picks && call.flag(2)};
     if (!factors[k].is_none()) {
       const auto factor = constant_of(number_expr(factors[k]));
@@ -115,8 +137,13 @@ Value upsample(const Call& call, int count, Filter filter, bool factors_in_list)
         call.is_none(1) ? scaled_size(stretch.from, stretch.factor) : per_axis(call, 1, count, 1, "output size")[k];
     call.require_le(1, min(stretch.from, stretch.to), "a size of {} cannot be resampled to {}", stretch.from,
                     stretch.to);
-    x = picks ? nearest(x, k + 2, stretch, filter == Filter::nearest_exact)
-              : interpolated(x, k + 2, stretch, filter == Filter::cubic);
+    stretches.push_back(stretch);
+    sizes.push_back(stretch.to);
+  }
+  Buffer x = picks ? given : widened(given);
+  for (int k = count - 1; k >= 0; --k) {
+    x = picks ? nearest(x, k + 2, stretches[k], filter == Filter::nearest_exact, takes_pixel_kernel(given, sizes))
+              : interpolated(x, k + 2, stretches[k], filter == Filter::cubic);
   }
   return in_format_of(given, converted(x, given.dtype()));
 }

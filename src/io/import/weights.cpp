@@ -1,0 +1,68 @@
+#include "io/import/weights.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/layout.h"
+#include "graph/spelling.h"
+
+namespace tenfuse::io {
+
+ir::Value* Weights::add(const std::string& key, const Tensor& values, const Tensor& original) {
+  for (auto [known, end] = by_address_.equal_range(original.data()); known != end; ++known) {
+    if (weights_[known->second].original.type() == original.type()) return weights_[known->second].value;
+  }
+  ir::Value* value = graph_.append_constant({values});
+  value->set_name(key);
+  value->node()->set_attribute("key", {key});
+  if (original.numel() > 0) by_address_.emplace(original.data(), weights_.size());
+  weights_.push_back({key, original, value});
+  return value;
+}
+
+const ir::Value* Weights::base_of(const ir::Value* value) const {
+  const auto found = bases_.find(value);
+  return found == bases_.end() ? value : found->second;
+}
+
+void Weights::refuse_shared_state() const {
+  // In order of address, with the weight that reaches furthest so far, and the written one that does.
+  const auto end_of = [](const Weight* x) {
+    return x ? x->original.data_as<char>() + x->original.span_bytes() : nullptr;
+  };
+  const Weight* furthest = nullptr;
+  const Weight* furthest_written = nullptr;
+  for (const auto& [address, position] : by_address_) {
+    const Weight* weight = &weights_[position];
+    const bool written = is_written(weight->value);
+    if (const Weight* other = written ? furthest : furthest_written; std::less<const void*>()(address, end_of(other))) {
+      fail("the model changes '{}', which shares memory with '{}'; give each its own with clone()",
+           (written ? weight : other)->key, (written ? other : weight)->key);
+    }
+    if (std::less()(end_of(furthest), end_of(weight))) furthest = weight;
+    if (written) furthest_written = weight;
+  }
+}
+
+NamedTensors Weights::lift_written() {
+  refuse_shared_state();
+  std::unordered_set<std::string> taken;
+  for (const ir::Value* input : graph_.inputs()) taken.insert(input->name());
+  NamedTensors state;
+  for (const Weight& weight : weights_) {
+    if (!is_written(weight.value)) continue;
+    std::string name = weight.key;
+    std::ranges::replace_if(name, std::not_fn(ir::is_name_character), '_');
+    // An argument of forward() may have the buffer's name.
+    while (name.empty() || !taken.insert(name).second) name = "self." + name;
+    const Tensor values = *weight.value->constant()->as<Tensor>();
+    TensorType type = values.type();
+    type.strides = dense_strides(type.sizes, memory_order(type.sizes, type.strides));
+    weight.value->replace_uses_with(graph_.add_input(ir::Type::of(type), name));
+    weight.value->node()->destroy();
+    state.emplace(name, values);
+  }
+  return state;
+}
+
+}  // namespace tenfuse::io

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <map>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "graph/ir.h"
+
+namespace tenfuse::io {
+
+/// A program's weights, and which memory its nodes write. A weight is a constant unless it is written.
+class Weights {
+ public:
+  explicit Weights(ir::Graph& graph) : graph_(graph) {}
+
+  /// See `Importer::weight`. Weights that are tied give one value.
+  ir::Value* add(const std::string& key, const Tensor& values, const Tensor& original);
+
+  void note_view(const ir::Value* view, const ir::Value* of) { bases_[view] = base_of(of); }
+  void note_write(const ir::Value* target) { written_.insert(base_of(target)); }
+  /// The value that owns the memory.
+  const ir::Value* base_of(const ir::Value* value) const;
+  bool is_written(const ir::Value* value) const { return written_.contains(base_of(value)); }
+
+  /// Makes an input of each weight that is written, and returns their values by the inputs' names.
+  NamedTensors lift_written();
+
+ private:
+  struct Weight {
+    std::string key;
+    Tensor original;
+    ir::Value* value = nullptr;
+  };
+
+  void refuse_shared_state() const;
+
+  ir::Graph& graph_;
+  std::vector<Weight> weights_;
+  /// Positions in `weights_`, by the original's first element.
+  std::multimap<const void*, std::size_t> by_address_;
+  std::unordered_map<const ir::Value*, const ir::Value*> bases_;
+  std::unordered_set<const ir::Value*> written_;
+};
+
+}  // namespace tenfuse::io

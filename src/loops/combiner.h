@@ -1,0 +1,23 @@
+#pragma once
+
+#include "loops/walk.h"
+
+namespace tenfuse {
+
+/// A `Reducer` as data, so that what it reads is visited and rewritten like any other expression.
+struct Combiner {
+  /// Not defined for an update, which starts from what is there.
+  Expr identity;
+  /// In two parameters: the accumulator and the term. Not defined for an update that overwrites.
+  Expr formula;
+
+  Combiner() = default;
+  Combiner(const Reducer& reducer, DType term);
+  /// For terms of the identity's dtype.
+  Combiner(const Reducer& reducer) : Combiner(reducer, reducer.identity.dtype()) {}
+
+  bool defined() const { return formula.defined(); }
+  Expr combine(const Expr& accumulator, const Expr& term) const;
+};
+
+}  // namespace tenfuse
