@@ -1,6 +1,7 @@
 """Runs PyTorch's own samples of each op, and checks every ATen call that they make and that the table has.
 
 TENFUSE_OPINFO_SAMPLES is the number of samples for each op and dtype. Without it, a seeded few are drawn for each op.
+A sample that is refused, or that IR text cannot hold, does not count, and another is drawn in its place.
 """
 
 import contextlib
@@ -28,12 +29,39 @@ MOST_ELEMENTS = 100_000
 OTHER_NAMES = {"T", "cross_entropy", "float", "getitem", "interpolate", "logsigmoid", "long", "normalize", "softmin"}
 
 # The forms that docs/ops.md lists as refused.
-REFUSED = re.compile(
-    "random numbers|dropout is not|running statistics|would depend on the data|cannot depend on the data|storage offset"
-    "|gaps or overlaps|only Frobenius|label smoothing|come from a tensor|changes the element size|scale_grad_by_freq"
-    "|gradient of a transposed|a class index for each sample|dtype with code|upsample.*found uint8"
-    "|batch_norm: expected a batch|(narrow|tensor_split|repeat_interleave|linalg_norm): expected \\("
-)
+REFUSED = {
+    "_native_batch_norm_legit batch_norm instance_norm native_batch_norm": "running statistics|expected a batch",
+    "alpha_dropout dropout feature_alpha_dropout feature_dropout": "random numbers",
+    "as_strided": "storage offset|gaps or overlaps",
+    "convolution_backward": "gradient of a transposed",
+    "cross_entropy_loss": "label smoothing|a class index for each sample",
+    "embedding_dense_backward": "scale_grad_by_freq",
+    "index index_put one_hot": "depend on the data",
+    "linalg_norm": r"only Frobenius|expected \(",
+    "narrow repeat_interleave tensor_split": r"come from a tensor|expected \(",
+    "scaled_dot_product_attention": "dropout is not",
+    "upsample_bicubic2d upsample_bilinear2d": "found uint8",
+}
+
+# Where too few samples have a form that we take: how many do, for each dtype or for one.
+FEWER = {
+    "as_strided.partial_views": 1,
+    "index_put": 2,
+    "nn.functional.instance_norm": 1,
+    ("nn.functional.interpolate.bicubic", torch.uint8): 0,
+    ("nn.functional.interpolate.bilinear", torch.uint8): 0,
+}
+# These only share a name with an op of ours, make no call, or always give an offset.
+NO_SAMPLES = {"as_strided", "contiguous", "nn.functional.unfold", "sparse.mm.reduce"}
+
+
+class Refused(Exception):
+    pass
+
+
+def may_refuse(op: Any, message: str) -> bool:
+    name = op._schema.name.removeprefix("aten::").removesuffix("_")
+    return any(name in names.split() and re.search(reason, message) for names, reason in REFUSED.items())
 
 
 def is_compared(op: Any) -> bool:
@@ -55,7 +83,9 @@ def fault_of(op: Any, args: Any, kwargs: Any, result: Any) -> str | None:
     try:
         got = run_text(text, [copy_of(x) for x in graph.inputs])
     except tenfuse.Error as error:
-        return None if REFUSED.search(str(error)) else f"{error}\n{text}"
+        if may_refuse(op, str(error)):
+            raise Refused from error
+        return f"{error}\n{text}"
     exact: Sequence[torch.Tensor | None] = [None] * len(eager)
     with contextlib.suppress(RuntimeError):
         wide = tree_map_only(torch.Tensor, lambda x: x.double() if x.is_floating_point() else x, (args, kwargs))
@@ -72,15 +102,17 @@ class Comparison(TorchDispatchMode):
     def __init__(self) -> None:
         super().__init__()
         self.faults: list[str] = []
-        self.count = 0
-        self._seen: set[str] = set()
+        # For each call, whether its values were compared.
+        self.outcomes: list[bool] = []
+        self._seen: dict[str, bool] = {}
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs = kwargs or {}
         if not op._schema.is_mutable and op._can_decompose():
             # The ops that this one is made of are what AOTAutograd hands us.
+            copies = tree_map_only(torch.Tensor, torch.clone, args)
             with self, contextlib.suppress(RuntimeError, NotImplementedError):
-                op.decompose(*tree_map_only(torch.Tensor, torch.clone, args), **kwargs)
+                op.decompose(*copies, **kwargs)
         is_plain = all(x.layout == torch.strided for x in tree_leaves((args, kwargs)) if isinstance(x, torch.Tensor))
         if not is_compared(op) or not is_plain:
             return op(*args, **kwargs)
@@ -88,24 +120,29 @@ class Comparison(TorchDispatchMode):
         before = tree_map_only(torch.Tensor, copy_of, (args, kwargs))
         result = op(*args, **kwargs)
         if form not in self._seen:
-            self._seen.add(form)
-            with contextlib.suppress(Unwritable):
+            self._seen[form] = False
+            with contextlib.suppress(Unwritable, Refused):
                 fault = fault_of(op, *before, result)
                 self.faults += [fault] if fault else []
-                self.count += 1
+                self._seen[form] = True
+        self.outcomes.append(self._seen[form])
         return result
 
 
 def is_in_table(info: Any) -> bool:
     short = info.name.split(".")[-1].strip("_")
     names = {f"aten::{name}" for name in (short, f"_{short}", info.name.replace(".", "_"))}
-    return short in OTHER_NAMES or (bool(names & TABLE) and "empty" not in short)
+    return short in OTHER_NAMES or (bool(names & TABLE) and "empty" not in short and info.full_name not in NO_SAMPLES)
 
 
-def run_sample(info: Any, sample: Any, comparison: Comparison) -> None:
+def run_sample(info: Any, sample: Any, comparison: Comparison) -> bool:
+    """Whether the sample was compared, up to the call that gave its result."""
+    first = tree_map_only(torch.Tensor, torch.Tensor.detach, sample.input)
+    comparison.outcomes.clear()
     # In inference mode, a composite op such as `linear` reaches the comparison whole.
     with torch.inference_mode(), comparison:
-        info.op(tree_map_only(torch.Tensor, torch.Tensor.detach, sample.input), *sample.args, **sample.kwargs)
+        info.op(first, *sample.args, **sample.kwargs)
+    return comparison.outcomes[-1:] == [True]
 
 
 def run_backward(info: Any, sample: Any, comparison: Comparison) -> None:
@@ -118,17 +155,23 @@ def run_backward(info: Any, sample: Any, comparison: Comparison) -> None:
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("info", [info for info in op_db if is_in_table(info)], ids=lambda info: info.full_name)
-def test_samples_agree_with_eager(info: Any, record_property: Any) -> None:
+def test_samples_agree_with_eager(info: Any) -> None:
     draw = random.Random(f"{SEED} {info.full_name}")
     torch.manual_seed(SEED)
     dtypes = [dtype for dtype in DTYPES if dtype in info.supported_dtypes("cpu")]
     comparison = Comparison()
+    wanted = SAMPLES or 2
     for dtype in dtypes if SAMPLES else draw.sample(dtypes, min(len(dtypes), 2)):
         with_gradient = dtype == torch.float64 and info.supports_autograd and "nn.functional" in info.name
         samples = list(info.sample_inputs("cpu", dtype, requires_grad=with_gradient))
-        for sample in draw.sample(samples, min(len(samples), SAMPLES or 2)):
-            run_sample(info, sample, comparison)
+        compared = 0
+        for sample in draw.sample(samples, len(samples)):
+            compared += run_sample(info, sample, comparison)
             if with_gradient:
                 run_backward(info, sample, comparison)
-    record_property("calls", comparison.count)
-    assert not comparison.faults, f"{len(comparison.faults)} of {comparison.count} calls: {comparison.faults[0]}"
+            if compared == wanted:
+                break
+        assert not comparison.faults, f"{len(comparison.faults)} calls differ: {comparison.faults[0]}"
+        # Past a few, the supply of samples that we take may end.
+        least = FEWER.get((info.full_name, dtype), FEWER.get(info.full_name, 3))
+        assert compared >= min(wanted, len(samples), least), f"{compared} samples of {dtype} were compared"
