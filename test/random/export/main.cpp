@@ -43,7 +43,7 @@ Json json_of(const RandomGraph& graph, const RandomGraph::Node& node) {
           {"is_quantized", std::ranges::any_of(node.results, is_quantized)}};
 }
 
-/// STEM.json describes the graph, and STEM.safetensors holds the memory of each variable that no node computes.
+/// STEM.ir is the graph, STEM.json describes it, and STEM.safetensors holds each variable that no node computes.
 void write(const RandomGraph& graph, const std::string& stem) {
   Json description = {{"text", graph.graph_with_every_result().str()},
                       {"inputs", graph.inputs()},
@@ -66,6 +66,7 @@ void write(const RandomGraph& graph, const std::string& stem) {
     }
   }
   std::ofstream(stem + ".json") << description;
+  save_graph(stem + ".ir", graph.graph());
   save_tensors(stem + ".safetensors", memory);
 }
 
