@@ -2,9 +2,9 @@
 
 #include "core/fail.h"
 #include "core/hash.h"
-#include "lower/memory_plan.h"
-#include "lower/schedule.h"
-#include "lower/streams.h"
+#include "lower/memory/memory_plan.h"
+#include "lower/schedule/schedule.h"
+#include "lower/schedule/streams.h"
 
 namespace tenfuse {
 namespace {
@@ -67,7 +67,7 @@ class StepMaker {
     const Scheduled scheduled = Scheduler(arguments, plan_.target).schedule(group);
     if (is_empty(scheduled.body)) return;
     Kernel kernel{fmt::format("kernel{}", plan_.kernels.size()), {}, plan_.symbols, scheduled.body};
-    homes_.push_back(arguments.list_buffers(kernel));
+    allocations_.push_back(arguments.list_buffers(kernel));
     if (scheduled.writes_in_order) mark_streaming_stores(kernel);
 
     Step step{.work = scheduled.work, .origins = origins_of(group)};
@@ -78,13 +78,13 @@ class StepMaker {
     steps.push_back(std::move(step));
   }
 
-  const std::vector<std::vector<int>>& homes() const { return homes_; }
+  const std::vector<std::vector<int>>& allocations() const { return allocations_; }
 
  private:
   const NestProgram& program_;
   Plan& plan_;
   std::unordered_map<std::uint64_t, int> kernels_;
-  std::vector<std::vector<int>> homes_;
+  std::vector<std::vector<int>> allocations_;
 };
 
 }  // namespace
@@ -105,7 +105,7 @@ Plan lower(const TensorProgram& source, const LoweringOptions& options) {
       if (group.first().constant == constant) maker.add(group, constant ? plan.setup : plan.steps);
     }
   }
-  plan_memory(program, maker.homes(), plan);
+  plan_memory(program, maker.allocations(), plan);
   return plan;
 }
 

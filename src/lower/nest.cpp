@@ -17,14 +17,14 @@ void NestProgram::place(const Buffer& buffer, Slot slot, Sizes strides) {
     if (buffer.sizes()[axis] != 1) elements = max(elements, buffer.sizes()[axis] * strides[axis]);
   }
   if (elements != 0) elements = max(elements, span_of(buffer.sizes(), strides));
-  placements[buffer] = {static_cast<int>(homes.size()), std::move(strides)};
-  homes.push_back({slot, elements * size_of(buffer.dtype())});
+  placements[buffer] = {static_cast<int>(allocations.size()), std::move(strides)};
+  allocations.push_back({slot, elements * size_of(buffer.dtype())});
 }
 
-int NestProgram::home_of(const Buffer& buffer) const {
-  int home = placements.at(buffer).home;
-  while (homes[home].merged_into >= 0) home = homes[home].merged_into;
-  return home;
+int NestProgram::allocation_of(const Buffer& buffer) const {
+  int allocation = placements.at(buffer).allocation;
+  while (allocations[allocation].merged_into >= 0) allocation = allocations[allocation].merged_into;
+  return allocation;
 }
 
 Size NestProgram::address_of(const Buffer& buffer, const Sizes& indices) const {
@@ -37,7 +37,7 @@ Size NestProgram::address_of(const Buffer& buffer, const Sizes& indices) const {
 }
 
 bool NestProgram::is_constant(const Buffer& buffer) const {
-  const Slot::Kind kind = homes[home_of(buffer)].slot.kind;
+  const Slot::Kind kind = allocations[allocation_of(buffer)].slot.kind;
   return kind == Slot::Kind::constant || kind == Slot::Kind::prepared;
 }
 

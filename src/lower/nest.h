@@ -40,7 +40,7 @@ struct Tiling {
 struct Nest {
   enum class Role : std::uint8_t {
     ordinary,
-    /// A copy that exists to give its value a certain home, and that goes if its source can live there instead.
+    /// A copy that exists to give its value a certain allocation, and that goes if its source can live there instead.
     move,
     /// The move of a final value into a changed input.
     write_back,
@@ -64,15 +64,15 @@ struct Nest {
 };
 
 /// A piece of memory. Several buffers may live in one, at once or in turn.
-struct Home {
+struct Allocation {
   Slot slot;
   Size bytes;
-  /// The home that this one was merged into, or -1.
+  /// The allocation that this one was merged into, or -1.
   int merged_into = -1;
 };
 
 struct Placement {
-  int home = -1;
+  int allocation = -1;
   Sizes strides;
   /// In elements. Not 0 for an operand that lives inside the cat or the pad that takes it.
   Size offset;
@@ -82,7 +82,7 @@ struct NestProgram {
   /// Producers first.
   std::deque<Nest> nests;
   std::unordered_map<Buffer, Placement, BufferHash> placements;
-  std::vector<Home> homes;
+  std::vector<Allocation> allocations;
   std::vector<Tensor> constants;
   /// The sizes that a call passes.
   Sizes symbols;
@@ -93,9 +93,9 @@ struct NestProgram {
   /// Consumers go first, so that a long chain is not freed by recursion.
   ~NestProgram();
 
-  /// Gives `buffer` a new home. The workspace's and the prepared slots are numbered later.
+  /// Gives `buffer` a new allocation. The workspace's and the prepared slots are numbered later.
   void place(const Buffer& buffer, Slot slot, Sizes strides);
-  int home_of(const Buffer& buffer) const;
+  int allocation_of(const Buffer& buffer) const;
   const Sizes& strides_of(const Buffer& buffer) const { return placements.at(buffer).strides; }
   Size address_of(const Buffer& buffer, const Sizes& indices) const;
   /// Whether the buffer's values are known once the setup has run.

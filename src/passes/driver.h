@@ -3,7 +3,7 @@
 #include "core/fail.h"
 #include "core/interrupt.h"
 #include "core/stack.h"
-#include "passes/queries.h"
+#include "passes/analysis/queries.h"
 
 namespace tenfuse::passes {
 

@@ -1,12 +1,12 @@
 #include "passes/pipeline.h"
 
-#include "passes/check_compilable.h"
-#include "passes/containers.h"
 #include "passes/driver.h"
-#include "passes/fold_constants.h"
-#include "passes/inputs.h"
-#include "passes/remove_writes.h"
-#include "passes/specialize.h"
+#include "passes/optimize/fold_constants.h"
+#include "passes/prepare/check_compilable.h"
+#include "passes/prepare/containers.h"
+#include "passes/prepare/functionalize.h"
+#include "passes/prepare/inputs.h"
+#include "passes/prepare/specialize.h"
 
 namespace tenfuse {
 
@@ -31,7 +31,7 @@ bool prepare(Graph& graph, const PassOptions& options) {
   driver.run("remove-unused-self", [&] { return remove_unused_self(graph); });
   require_compilable(code, table, std::move(problems));
   driver.run("functionalize", [&] {
-    if (!remove_writes(code, table)) return false;
+    if (!functionalize(code, table)) return false;
     dce(graph, options);
     return true;
   });

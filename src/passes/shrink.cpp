@@ -3,8 +3,8 @@
 #include "core/fail.h"
 #include "ops/evaluate.h"
 #include "ops/reference.h"
-#include "passes/containers.h"
 #include "passes/pipeline.h"
+#include "passes/prepare/containers.h"
 
 namespace tenfuse {
 namespace {

@@ -9,8 +9,8 @@
 #include "graph/spelling.h"
 #include "ops/evaluate.h"
 #include "ops/reference.h"
+#include "passes/analysis/queries.h"
 #include "passes/pipeline.h"
-#include "passes/queries.h"
 
 namespace tenfuse {
 namespace {

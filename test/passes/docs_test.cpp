@@ -4,7 +4,7 @@
 #include <sstream>
 
 #include "passes/check_pass.h"
-#include "passes/rewriter.h"
+#include "passes/rewrite/rewriter.h"
 
 namespace tenfuse {
 namespace {

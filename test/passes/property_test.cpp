@@ -4,7 +4,7 @@
 #include <random>
 
 #include "passes/check_pass.h"
-#include "passes/emitter.h"
+#include "passes/rewrite/emitter.h"
 
 namespace tenfuse {
 namespace {

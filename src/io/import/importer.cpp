@@ -3,7 +3,7 @@
 #include "core/stack.h"
 #include "io/import/recorded_types.h"
 #include "io/import/weights.h"
-#include "passes/observed_strides.h"
+#include "passes/prepare/observed_strides.h"
 
 namespace tenfuse {
 namespace {

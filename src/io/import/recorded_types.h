@@ -8,7 +8,7 @@
 
 #include "core/polynomial.h"
 #include "io/import/formula.h"
-#include "passes/inference.h"
+#include "passes/analysis/inference.h"
 #include "tenfuse/import.h"
 
 namespace tenfuse::io {

@@ -40,10 +40,10 @@ std::optional<Size> bound_of_atom(const Atom& atom, const Sizes& vars, Extreme e
 }
 
 /// The lowest or highest index along an axis, which may lie outside the buffer.
-std::optional<Size> reach_of(const Touches& touches, int axis, Extreme extreme) {
+std::optional<Size> reach_of(const MemoryAccesses& accesses, int axis, Extreme extreme) {
   std::optional<Size> reach;
-  for (const Touch& touch : touches) {
-    const std::optional<Size> bound = bound_of((*touch.indices)[axis], touch.loops, extreme);
+  for (const MemoryAccess& access : accesses) {
+    const std::optional<Size> bound = bound_of((*access.indices)[axis], access.loops, extreme);
     if (!bound) return std::nullopt;
     if (!reach) reach = bound;
     reach = extreme == Extreme::lowest ? min(*reach, *bound) : max(*reach, *bound);
@@ -79,13 +79,13 @@ std::optional<Size> capacity_for(const Size& count, const Sizes& vars) {
   return enough;
 }
 
-Region region_of(const Touches& touches, const Sizes& outer_loops) {
-  const Buffer& buffer = touches.front().buffer;
+Region region_of(const MemoryAccesses& accesses, const Sizes& outer_loops) {
+  const Buffer& buffer = accesses.front().buffer;
   Region region;
   for (int axis = 0; axis < buffer.rank(); ++axis) {
     const Size& size = buffer.sizes()[axis];
-    const Size begin = max(reach_of(touches, axis, Extreme::lowest).value_or(0), 0);
-    const Size end = min(reach_of(touches, axis, Extreme::highest).value_or(size - 1) + 1, size);
+    const Size begin = max(reach_of(accesses, axis, Extreme::lowest).value_or(0), 0);
+    const Size end = min(reach_of(accesses, axis, Extreme::highest).value_or(size - 1) + 1, size);
     const Size capacity = capacity_for(end - begin, outer_loops).value_or(size);
     region.begins.push_back(begin);
     region.ends.push_back(end);

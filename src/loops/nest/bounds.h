@@ -23,8 +23,8 @@ struct Region {
   Sizes capacities;
 };
 
-/// A box that holds all that `touches`, which are of one buffer and are not calls, reach in one iteration of
+/// A box that holds all that `accesses`, which are of one buffer and are not calls, reach in one iteration of
 /// `outer_loops`.
-Region region_of(const Touches& touches, const Sizes& outer_loops);
+Region region_of(const MemoryAccesses& accesses, const Sizes& outer_loops);
 
 }  // namespace tenfuse

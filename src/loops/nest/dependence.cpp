@@ -13,26 +13,26 @@
 namespace tenfuse {
 namespace {
 
-void collect(const Stmt& stmt, Sizes& loops, Touches& touches) {
+void collect(const Stmt& stmt, Sizes& loops, MemoryAccesses& accesses) {
   const auto add_own = [&](const Stmt& childless) {
     const bool is_call = as<Call>(childless) != nullptr;
     for_each_access(childless, [&](const Access& access, bool is_write) {
-      touches.push_back({access.buffer, is_call ? std::nullopt : std::optional(access.indices), is_write, loops});
+      accesses.push_back({access.buffer, is_call ? std::nullopt : std::optional(access.indices), is_write, loops});
     });
   };
   if (const auto* loop = as<For>(stmt)) {
     add_own(make_for(loop->var, make_block({})));
     loops.push_back(loop->var);
-    collect(loop->body, loops, touches);
+    collect(loop->body, loops, accesses);
     loops.pop_back();
   } else if (const auto* block = as<Block>(stmt)) {
-    for (const Stmt& child : block->stmts) collect(child, loops, touches);
+    for (const Stmt& child : block->stmts) collect(child, loops, accesses);
   } else if (const auto* branch = as<If>(stmt)) {
     add_own(make_if(branch->condition, make_block({})));
-    collect(branch->body, loops, touches);
+    collect(branch->body, loops, accesses);
   } else if (const auto* allocation = as<Allocate>(stmt)) {
-    collect(allocation->body, loops, touches);
-    std::erase_if(touches, [&](const Touch& touch) { return touch.buffer == allocation->buffer; });
+    collect(allocation->body, loops, accesses);
+    std::erase_if(accesses, [&](const MemoryAccess& access) { return access.buffer == allocation->buffer; });
   } else {
     add_own(stmt);
   }
@@ -152,7 +152,7 @@ class Facts {
   std::vector<Product> products_;
 };
 
-bool may_meet(const Touch& first, const Touch& second, const std::vector<Direction>& directions) try {
+bool may_meet(const MemoryAccess& first, const MemoryAccess& second, const std::vector<Direction>& directions) try {
   std::array own_loops = {first.loops, second.loops};
   for (const Direction& direction : directions) {
     for (Sizes& loops : own_loops) loops.push_back(direction.var);
@@ -176,28 +176,28 @@ bool may_meet(const Touch& first, const Touch& second, const std::vector<Directi
 
 }  // namespace
 
-std::string Touch::str() const {
+std::string MemoryAccess::str() const {
   return fmt::format("the {} of {}{}", is_write ? "write" : "read", buffer.name(),
                      indices ? to_string(*indices) : " by an external call");
 }
 
-Touches touches_of(const Stmt& stmt) {
+MemoryAccesses accesses_of(const Stmt& stmt) {
   Sizes loops;
-  Touches touches;
-  collect(stmt, loops, touches);
-  return touches;
+  MemoryAccesses accesses;
+  collect(stmt, loops, accesses);
+  return accesses;
 }
 
-Touches touches_of(const Stmt& stmt, const Buffer& buffer) {
-  Touches touches = touches_of(stmt);
-  std::erase_if(touches, [&](const Touch& touch) { return touch.buffer != buffer; });
-  return touches;
+MemoryAccesses accesses_of(const Stmt& stmt, const Buffer& buffer) {
+  MemoryAccesses accesses = accesses_of(stmt);
+  std::erase_if(accesses, [&](const MemoryAccess& access) { return access.buffer != buffer; });
+  return accesses;
 }
 
-std::optional<std::string> find_dependence(const Touches& first, const Touches& second,
+std::optional<std::string> find_dependence(const MemoryAccesses& first, const MemoryAccesses& second,
                                            const std::vector<Direction>& directions) {
-  for (const Touch& a : first) {
-    for (const Touch& b : second) {
+  for (const MemoryAccess& a : first) {
+    for (const MemoryAccess& b : second) {
       if (a.buffer == b.buffer && (a.is_write || b.is_write) && may_meet(a, b, directions)) {
         return fmt::format("{} must come before {}", a.str(), b.str());
       }
@@ -206,7 +206,7 @@ std::optional<std::string> find_dependence(const Touches& first, const Touches& 
   return std::nullopt;
 }
 
-std::optional<std::string> find_carried_dependence(const Touches& body, const Size& var) {
+std::optional<std::string> find_carried_dependence(const MemoryAccesses& body, const Size& var) {
   const auto dependence = find_dependence(body, body, {{var, Direction::Order::earlier}});
   return dependence ? std::optional(fmt::format("{} in a later iteration of {}", *dependence, var.name())) : dependence;
 }

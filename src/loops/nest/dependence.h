@@ -9,7 +9,7 @@
 namespace tenfuse {
 
 /// A load or a store, with the loops around it.
-struct Touch {
+struct MemoryAccess {
   Buffer buffer;
   /// Absent for an external call, which may touch any element.
   std::optional<Sizes> indices;
@@ -21,11 +21,11 @@ struct Touch {
   std::string str() const;
 };
 
-using Touches = std::vector<Touch>;
+using MemoryAccesses = std::vector<MemoryAccess>;
 
 /// Leaves out the buffers that `stmt` allocates, since nothing outside it sees them.
-Touches touches_of(const Stmt& stmt);
-Touches touches_of(const Stmt& stmt, const Buffer& buffer);
+MemoryAccesses accesses_of(const Stmt& stmt);
+MemoryAccesses accesses_of(const Stmt& stmt, const Buffer& buffer);
 
 /// When the first access runs in a loop around both, compared with the second.
 struct Direction {
@@ -37,10 +37,10 @@ struct Direction {
 
 /// Describes an access of `first` and one of `second`, not both reads, that may reach one element. Symbols that are
 /// neither in `directions` nor among an access's own loops have one value for both.
-std::optional<std::string> find_dependence(const Touches& first, const Touches& second,
+std::optional<std::string> find_dependence(const MemoryAccesses& first, const MemoryAccesses& second,
                                            const std::vector<Direction>& directions = {});
 
 /// A dependence between two iterations of the loop over `var`, whose body makes these accesses.
-std::optional<std::string> find_carried_dependence(const Touches& body, const Size& var);
+std::optional<std::string> find_carried_dependence(const MemoryAccesses& body, const Size& var);
 
 }  // namespace tenfuse

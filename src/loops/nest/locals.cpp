@@ -15,16 +15,16 @@ namespace {
 /// All the vector registers of the largest target.
 constexpr std::int64_t kMostRegisterBytes = 2048;
 
-bool has_write(const Touches& touches) { return std::ranges::any_of(touches, &Touch::is_write); }
+bool has_write(const MemoryAccesses& accesses) { return std::ranges::any_of(accesses, &MemoryAccess::is_write); }
 
 /// Makes each iteration of the loop work on a copy of what it touches.
 Buffer cache_in(Nest& nest, const Buffer& buffer, const Loop& loop, bool is_written) {
   const For whole = nest.find(loop);
-  const Touches touches = indexed_touches_of(whole.body, buffer);
-  if (has_write(touches) != is_written) {
+  const MemoryAccesses accesses = indexed_accesses_of(whole.body, buffer);
+  if (has_write(accesses) != is_written) {
     fail("the loop {} it; use {}", is_written ? "only reads" : "writes", is_written ? "cache_reads" : "cache_writes");
   }
-  const Window local(nest, touches, loop, ".cache");
+  const Window local(nest, accesses, loop, ".cache");
   std::vector<Stmt> body = {make_loops(local.axes(), local.load()), local.redirect(whole.body)};
   if (is_written) body.push_back(make_loops(local.axes(), local.store()));
   nest.replace(loop, make_for(whole.var, make_allocate(local.buffer(), make_block(body)), whole.kind, whole.lanes));
@@ -46,30 +46,30 @@ Stmt register_loops(const Window& local, Stmt body) {
   return body;
 }
 
-Stmt unroll_choosers(const Stmt& stmt, const Touches& touches) {
-  Stmt result = map_children(stmt, [&](const Stmt& child) { return unroll_choosers(child, touches); });
+Stmt unroll_choosers(const Stmt& stmt, const MemoryAccesses& accesses) {
+  Stmt result = map_children(stmt, [&](const Stmt& child) { return unroll_choosers(child, accesses); });
   const auto* loop = as<For>(result);
   if (loop == nullptr || loop->kind != LoopKind::serial) return result;
-  const bool chooses = std::ranges::any_of(touches, [&](const Touch& touch) {
-    return std::ranges::any_of(*touch.indices, [&](const Size& index) { return mentions(index, loop->var); });
+  const bool chooses = std::ranges::any_of(accesses, [&](const MemoryAccess& access) {
+    return std::ranges::any_of(*access.indices, [&](const Size& index) { return mentions(index, loop->var); });
   });
   return chooses ? unrolled_if_constant(*loop) : result;
 }
 
 }  // namespace
 
-Touches indexed_touches_of(const Stmt& stmt, const Buffer& buffer) {
-  Touches touches = touches_of(stmt, buffer);
-  if (touches.empty()) fail("it is not used there, or lives only in a loop further in");
-  for (const Touch& touch : touches) {
-    if (!touch.indices) fail("{} needs all of it in memory", touch.str());
+MemoryAccesses indexed_accesses_of(const Stmt& stmt, const Buffer& buffer) {
+  MemoryAccesses accesses = accesses_of(stmt, buffer);
+  if (accesses.empty()) fail("it is not used there, or lives only in a loop further in");
+  for (const MemoryAccess& access : accesses) {
+    if (!access.indices) fail("{} needs all of it in memory", access.str());
   }
-  return touches;
+  return accesses;
 }
 
-Window::Window(const Nest& nest, const Touches& touches, const Loop& loop, const std::string& suffix)
-    : original_(touches.front().buffer) {
-  const Region region = region_of(touches, nest.vars_down_to(loop));
+Window::Window(const Nest& nest, const MemoryAccesses& accesses, const Loop& loop, const std::string& suffix)
+    : original_(accesses.front().buffer) {
+  const Region region = region_of(accesses, nest.vars_down_to(loop));
   origin_ = region.begins;
   buffer_ = Buffer(original_.name() + suffix, original_.dtype(), region.capacities);
   for (int axis = 0; axis < original_.rank(); ++axis) {
@@ -109,16 +109,16 @@ Buffer LoopNest::keep_in_registers(const Buffer& buffer, const Loop& loop) {
   const std::string action = fmt::format("keep {} in registers during {}", name_of(buffer), loop.name);
   return edit_for<Buffer>(nest_, action, [&](Nest& nest) {
     const Stmt whole = nest.path_to(loop).back();
-    const Touches touches = indexed_touches_of(whole, buffer);
-    const Window local(nest, touches, loop, ".registers");
+    const MemoryAccesses accesses = indexed_accesses_of(whole, buffer);
+    const Window local(nest, accesses, loop, ".registers");
     const Sizes& sizes = local.buffer().sizes();
     const bool is_constant = std::ranges::all_of(sizes, &Size::is_constant);
     if (!is_constant || product(sizes).constant() > kMostRegisterBytes / size_of(buffer.dtype())) {
       fail("the loop touches {} elements, and registers hold {} bytes; tile it first", to_string(sizes),
            kMostRegisterBytes);
     }
-    std::vector<Stmt> body = {register_loops(local, local.load()), local.redirect(unroll_choosers(whole, touches))};
-    if (has_write(touches)) body.push_back(register_loops(local, local.store()));
+    std::vector<Stmt> body = {register_loops(local, local.load()), local.redirect(unroll_choosers(whole, accesses))};
+    if (has_write(accesses)) body.push_back(register_loops(local, local.store()));
     nest.replace(loop, make_allocate(local.buffer(), make_block(std::move(body))));
     return local.buffer();
   });
@@ -126,20 +126,21 @@ Buffer LoopNest::keep_in_registers(const Buffer& buffer, const Loop& loop) {
 
 Buffer LoopNest::shrink(const Buffer& buffer) {
   return edit_for<Buffer>(nest_, "shrink " + name_of(buffer), [&](Nest& nest) {
-    const Touches touches = indexed_touches_of(nest.root(), buffer);
-    if (nest.is_output(buffer) || !has_write(touches)) fail("it is not a temporary");
+    const MemoryAccesses accesses = indexed_accesses_of(nest.root(), buffer);
+    if (nest.is_output(buffer) || !has_write(accesses)) fail("it is not a temporary");
     std::optional<Loop> home;
-    for (const Size& var : touches.front().loops) {
-      if (!std::ranges::all_of(touches, [&](const Touch& touch) { return std::ranges::count(touch.loops, var) > 0; }))
+    for (const Size& var : accesses.front().loops) {
+      if (!std::ranges::all_of(accesses,
+                               [&](const MemoryAccess& access) { return std::ranges::count(access.loops, var) > 0; }))
         break;
-      const auto dependence = find_carried_dependence(touches_of(nest.find({var.name()}).body, buffer), var);
+      const auto dependence = find_carried_dependence(accesses_of(nest.find({var.name()}).body, buffer), var);
       if (!home) forbid(dependence);
       if (dependence) break;
       home = Loop{var.name()};
     }
     if (!home) fail("no one loop holds all its uses; fuse them, or use compute_at");
     const For loop = nest.find(*home);
-    const Window local(nest, touches_of(loop.body, buffer), *home, ".live");
+    const Window local(nest, accesses_of(loop.body, buffer), *home, ".live");
     const Stmt body = make_allocate(local.buffer(), local.redirect(loop.body));
     nest.replace(*home, make_for(loop.var, body, loop.kind, loop.lanes));
     return local.buffer();

@@ -8,12 +8,12 @@
 namespace tenfuse {
 
 /// The accesses of `stmt` to `buffer`. Throws `Error` if there is none, or if an external call makes one.
-Touches indexed_touches_of(const Stmt& stmt, const Buffer& buffer);
+MemoryAccesses indexed_accesses_of(const Stmt& stmt, const Buffer& buffer);
 
 class Window {
  public:
-  /// For what `touches` reach in one iteration of `loop`.
-  Window(const Nest& nest, const Touches& touches, const Loop& loop, const std::string& suffix);
+  /// For what `accesses` reach in one iteration of `loop`.
+  Window(const Nest& nest, const MemoryAccesses& accesses, const Loop& loop, const std::string& suffix);
 
   const Buffer& buffer() const { return buffer_; }
   /// Symbols from 0 that walk the region, named c0, c1 and so on.

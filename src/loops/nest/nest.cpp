@@ -55,7 +55,7 @@ void check_kinds_within(const Stmt& stmt, std::int64_t copies) {
         fail("unrolling {} would make more than {} copies of its body", loop->var.name(), kMostUnrolledCopies);
       }
     } else if (loop->kind != LoopKind::serial) {
-      forbid(find_carried_dependence(touches_of(loop->body), loop->var));
+      forbid(find_carried_dependence(accesses_of(loop->body), loop->var));
     }
   }
   for_each_child(stmt, [&](const Stmt& child) { check_kinds_within(child, copies); });
@@ -66,19 +66,19 @@ void check_reads(const Buffer& reader, const Stmt& loops) {
   bool has_cases = false;
   for_each_expr(loops, [&](const Expr& expr) { has_cases |= expr->op == Op::cases; });
   if (has_cases) return;
-  for (const Touch& touch : touches_of(loops)) {
+  for (const MemoryAccess& access : accesses_of(loops)) {
     const auto is_fixed = [&](const Size& var) {
-      return bound_of(var.end(), touch.loops, Extreme::highest) == var.end() && !provably_le(var.end(), var.begin());
+      return bound_of(var.end(), access.loops, Extreme::highest) == var.end() && !provably_le(var.end(), var.begin());
     };
-    if (!touch.indices || !std::ranges::all_of(touch.loops, is_fixed)) continue;
-    for (int axis = 0; axis < touch.buffer.rank(); ++axis) {
-      const Size& index = (*touch.indices)[axis];
-      const Size& size = touch.buffer.sizes()[axis];
+    if (!access.indices || !std::ranges::all_of(access.loops, is_fixed)) continue;
+    for (int axis = 0; axis < access.buffer.rank(); ++axis) {
+      const Size& index = (*access.indices)[axis];
+      const Size& size = access.buffer.sizes()[axis];
       if (!std::ranges::all_of(terms_of(index), [](const Term& term) { return term.unit().is_symbol(); })) continue;
-      const Size lowest = bound_of(index, touch.loops, Extreme::lowest).value_or(0);
-      const Size highest = bound_of(index, touch.loops, Extreme::highest).value_or(-1);
+      const Size lowest = bound_of(index, access.loops, Extreme::lowest).value_or(0);
+      const Size highest = bound_of(index, access.loops, Extreme::highest).value_or(-1);
       if (provably_lt(lowest, 0) || provably_le(size, highest)) {
-        fail("in {}, {} goes from {} to {} along axis {}, whose size is {}", reader.name(), touch.str(), lowest.str(),
+        fail("in {}, {} goes from {} to {} along axis {}, whose size is {}", reader.name(), access.str(), lowest.str(),
              highest.str(), axis, size.str());
       }
     }
@@ -133,10 +133,10 @@ bool Nest::is_output(const Buffer& buffer) const { return std::ranges::count(out
 
 Stmt Nest::closed() const {
   std::vector<Buffer> temporaries;
-  for (const Touch& touch : touches_of(root_)) {
+  for (const MemoryAccess& access : accesses_of(root_)) {
     const bool is_known =
-        std::ranges::count(sources_, touch.buffer) + std::ranges::count(temporaries, touch.buffer) > 0;
-    if (!is_known && !is_output(touch.buffer)) temporaries.push_back(touch.buffer);
+        std::ranges::count(sources_, access.buffer) + std::ranges::count(temporaries, access.buffer) > 0;
+    if (!is_known && !is_output(access.buffer)) temporaries.push_back(access.buffer);
   }
   Stmt stmt = root_;
   for (auto buffer = temporaries.rbegin(); buffer != temporaries.rend(); ++buffer) stmt = make_allocate(*buffer, stmt);

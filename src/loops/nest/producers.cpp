@@ -25,7 +25,7 @@ struct Producer {
 
 Producer producer_of(const Nest& nest, const Buffer& buffer) {
   const auto writes = [](const Stmt& stmt, const Buffer& written) {
-    return std::ranges::any_of(touches_of(stmt, written), &Touch::is_write);
+    return std::ranges::any_of(accesses_of(stmt, written), &MemoryAccess::is_write);
   };
   const std::vector<Stmt> top = statements_of(nest.root());
   const auto is_writer = [&](const Stmt& stmt) { return writes(stmt, buffer); };
@@ -35,7 +35,7 @@ Producer producer_of(const Nest& nest, const Buffer& buffer) {
   const auto last = std::find_if_not(first, top.end(), is_writer);
 
   Producer producer{.loops = make_block({first, last})};
-  const Touches own = indexed_touches_of(producer.loops, buffer);
+  const MemoryAccesses own = indexed_accesses_of(producer.loops, buffer);
   producer.axes = *own.front().indices;
   producer.element = producer.loops;
   bool is_plain = std::none_of(last, top.end(), is_writer);
@@ -46,10 +46,10 @@ Producer producer_of(const Nest& nest, const Buffer& buffer) {
                var.begin() == 0 && var.end() == buffer.sizes()[axis];
     if (is_plain) producer.element = loop->body;
   }
-  for (const Touch& touch : touches_of(producer.loops)) {
-    is_plain &= touch.buffer == buffer ? touch.indices == producer.axes : !touch.is_write;
-    if (touch.buffer != buffer && writes(make_block({last, top.end()}), touch.buffer)) {
-      fail("{} must come before a later write of that buffer", touch.str());
+  for (const MemoryAccess& access : accesses_of(producer.loops)) {
+    is_plain &= access.buffer == buffer ? access.indices == producer.axes : !access.is_write;
+    if (access.buffer != buffer && writes(make_block({last, top.end()}), access.buffer)) {
+      fail("{} must come before a later write of that buffer", access.str());
     }
   }
   if (!is_plain) fail("its loops have been split, distributed or fused; schedule them afterwards");
@@ -59,10 +59,10 @@ Producer producer_of(const Nest& nest, const Buffer& buffer) {
 
 void remove_if_unread(Nest& nest, const Buffer& buffer) {
   std::vector<Stmt> rest = statements_of(nest.root());
-  std::erase_if(rest,
-                [&](const Stmt& stmt) { return std::ranges::any_of(touches_of(stmt, buffer), &Touch::is_write); });
+  std::erase_if(
+      rest, [&](const Stmt& stmt) { return std::ranges::any_of(accesses_of(stmt, buffer), &MemoryAccess::is_write); });
   const Stmt root = make_block(std::move(rest));
-  if (!nest.is_output(buffer) && touches_of(root, buffer).empty()) nest.replace_root(root);
+  if (!nest.is_output(buffer) && accesses_of(root, buffer).empty()) nest.replace_root(root);
 }
 
 /// Finds the stores that an output or a check depends on.
@@ -81,7 +81,7 @@ class Liveness {
     };
     revive([&](const Writer& writer) { return nest.is_output(writer.write.buffer) || has_check(writer.stmt); });
     while (!pending.empty()) {
-      const Touches& reads = pending.back()->reads;
+      const MemoryAccesses& reads = pending.back()->reads;
       pending.pop_back();
       revive([&](const Writer& writer) { return find_dependence({writer.write}, reads).has_value(); });
     }
@@ -92,23 +92,23 @@ class Liveness {
     Stmt result = map_children(stmt, [&](const Stmt& child) { return without_dead(child); });
     if (const auto* loop = as<For>(result); loop != nullptr && is_empty(loop->body)) return loop->body;
     const auto* allocation = as<Allocate>(result);
-    return allocation != nullptr && touches_of(allocation->body, allocation->buffer).empty() ? allocation->body
-                                                                                             : result;
+    return allocation != nullptr && accesses_of(allocation->body, allocation->buffer).empty() ? allocation->body
+                                                                                              : result;
   }
 
  private:
   struct Writer {
     Stmt stmt;
-    Touch write;
+    MemoryAccess write;
     /// Those of the ranges around it too.
-    Touches reads;
+    MemoryAccesses reads;
   };
 
   void gather(const Stmt& stmt, Sizes loops) {
     if (as<Store>(stmt) != nullptr || as<Call>(stmt) != nullptr) {
       Writer& writer = writers_.emplace_back(Writer{stmt});
-      for (const Touch& touch : touches_of(make_loops(loops, stmt))) {
-        (touch.is_write ? writer.write : writer.reads.emplace_back()) = touch;
+      for (const MemoryAccess& access : accesses_of(make_loops(loops, stmt))) {
+        (access.is_write ? writer.write : writer.reads.emplace_back()) = access;
       }
     }
     if (const auto* loop = as<For>(stmt)) loops.push_back(loop->var);
@@ -125,10 +125,10 @@ void LoopNest::compute_inline(const Buffer& buffer) {
   edit(nest_, "inline " + name_of(buffer), [&](Nest& nest) {
     const Producer producer = producer_of(nest, buffer);
     const auto* store = as<Store>(producer.element);
-    if (store == nullptr || indexed_touches_of(producer.element, buffer).size() > 1) {
+    if (store == nullptr || indexed_accesses_of(producer.element, buffer).size() > 1) {
       fail("an element takes more than one store; use compute_at");
     }
-    indexed_touches_of(nest.root(), buffer);
+    indexed_accesses_of(nest.root(), buffer);
     nest.replace_root(Rewriter([&](const Expr& expr) {
       const bool is_use = expr->op == Op::load && expr->buffer == buffer;
       return is_use ? substitute(store->value, zip(producer.axes, expr->indices)) : expr;
@@ -141,8 +141,9 @@ Buffer LoopNest::compute_at(const Buffer& buffer, const Loop& loop) {
   return edit_for<Buffer>(nest_, fmt::format("compute {} at {}", name_of(buffer), loop.name), [&](Nest& nest) {
     const Producer producer = producer_of(nest, buffer);
     const For consumer = nest.find(loop);
-    if (std::ranges::any_of(touches_of(consumer.body, buffer), &Touch::is_write)) fail("that is one of its own loops");
-    const Window local(nest, indexed_touches_of(consumer.body, buffer), loop, ".local");
+    if (std::ranges::any_of(accesses_of(consumer.body, buffer), &MemoryAccess::is_write))
+      fail("that is one of its own loops");
+    const Window local(nest, indexed_accesses_of(consumer.body, buffer), loop, ".local");
     const Stmt element = substitute(nest.named_apart(producer.element), zip(producer.axes, local.positions()));
     const Stmt body = local.redirect(make_block({make_loops(local.axes(), element), consumer.body}));
     nest.replace(loop, make_for(consumer.var, make_allocate(local.buffer(), body), consumer.kind, consumer.lanes));

@@ -43,7 +43,7 @@ SplitLoops split_in(Nest& nest, const Loop& loop, std::int64_t factor, Remainder
 
 /// Each iteration of one loop runs `first` and then `second`: may all of `first` come before all of `second`?
 void check_separable(const Size& var, const Stmt& first, const Stmt& second) {
-  const auto dependence = find_dependence(touches_of(second), touches_of(first), {{var, Order::earlier}});
+  const auto dependence = find_dependence(accesses_of(second), accesses_of(first), {{var, Order::earlier}});
   if (dependence) fail("{} in a later iteration of {}", *dependence, var.name());
 }
 
@@ -90,12 +90,12 @@ void check_range_is_free(const For& inner, const For& outer) {
 
 /// A range that is loaded from memory is read again whenever a loop that has moved or been cut begins.
 void check_range_is_stable(const For& loop, const Stmt& body) {
-  forbid(find_dependence(touches_of(make_for(loop.var, make_block({}))), touches_of(body)));
+  forbid(find_dependence(accesses_of(make_for(loop.var, make_block({}))), accesses_of(body)));
 }
 
 /// Two iterations change places where the first loop that tells them apart, in each order, disagrees.
 void check_order(const std::vector<const For*>& loops, const std::vector<int>& order) {
-  const Touches touches = touches_of(loops[order.size() - 1]->body);
+  const MemoryAccesses accesses = accesses_of(loops[order.size() - 1]->body);
   for (std::size_t place = 0; place < order.size(); ++place) {
     const For& raised = *loops[order[place]];
     check_range_is_stable(raised, loops.front()->body);
@@ -103,12 +103,12 @@ void check_order(const std::vector<const For*>& loops, const std::vector<int>& o
       if (std::count(order.begin(), order.begin() + place, passed) > 0) continue;
       check_range_is_free(raised, *loops[passed]);
       std::vector<Direction> directions = {{loops[passed]->var, Order::earlier}, {raised.var, Order::later}};
-      Touches inside = touches;
+      MemoryAccesses inside = accesses;
       for (int other = 0; other < std::ssize(order); ++other) {
         if (other < passed || std::count(order.begin(), order.begin() + place, other) > 0) {
           directions.push_back({loops[other]->var});
         } else {
-          for (Touch& touch : inside) touch.loops.push_back(loops[other]->var);
+          for (MemoryAccess& access : inside) access.loops.push_back(loops[other]->var);
         }
       }
       if (const auto dependence = find_dependence(inside, inside, directions)) {
@@ -214,10 +214,11 @@ Loop LoopNest::fuse(const Loop& first, const Loop& second) {
     if (!provably_equal(head.extent(), tail.extent())) {
       fail("their extents are {} and {}", head.extent().str(), tail.extent().str());
     }
-    forbid(find_dependence(touches_of(make_block({a + 1, b})), touches_of(*b)));
+    forbid(find_dependence(accesses_of(make_block({a + 1, b})), accesses_of(*b)));
     check_range_is_stable(tail, make_block({a, b}));
     const Stmt moved = substitute(tail.body, {{tail.var, head.var - head.var.begin() + tail.var.begin()}});
-    if (const auto dependence = find_dependence(touches_of(head.body), touches_of(moved), {{head.var, Order::later}})) {
+    if (const auto dependence =
+            find_dependence(accesses_of(head.body), accesses_of(moved), {{head.var, Order::later}})) {
       fail("{}, which would run in an earlier iteration", *dependence);
     }
     *a = around(head, {head.body, moved});

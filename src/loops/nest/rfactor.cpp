@@ -31,17 +31,17 @@ Reducer associative_reducer_of(const Buffer& buffer) {
 
 /// Whether all that `loop` does with the buffer is to add terms to one element.
 bool only_accumulates(const Stmt& loop, const Buffer& buffer) {
-  const Touches touches = indexed_touches_of(loop, buffer);
-  const Sizes& element = *touches.front().indices;
-  bool holds = std::ranges::all_of(touches, [&](const Touch& touch) {
-    const auto is_fixed = [&](const Size& index) { return bound_of(index, touch.loops, Extreme::highest) == index; };
-    return touch.indices == element && std::ranges::all_of(element, is_fixed);
+  const MemoryAccesses accesses = indexed_accesses_of(loop, buffer);
+  const Sizes& element = *accesses.front().indices;
+  bool holds = std::ranges::all_of(accesses, [&](const MemoryAccess& access) {
+    const auto is_fixed = [&](const Size& index) { return bound_of(index, access.loops, Extreme::highest) == index; };
+    return access.indices == element && std::ranges::all_of(element, is_fixed);
   });
   for_each_stmt(loop, [&](const Stmt& stmt) {
     const auto* store = as<Store>(stmt);
     if (store == nullptr) return;
-    const Touches own = touches_of(stmt, buffer);
-    const bool reads = !std::ranges::all_of(own, &Touch::is_write);
+    const MemoryAccesses own = accesses_of(stmt, buffer);
+    const bool reads = !std::ranges::all_of(own, &MemoryAccess::is_write);
     holds &= reads == (store->buffer == buffer);
   });
   return holds;
@@ -53,7 +53,7 @@ Buffer LoopNest::rfactor(const Buffer& buffer, const Loop& loop) {
   return edit_for<Buffer>(nest_, fmt::format("rfactor {} over {}", name_of(buffer), loop.name), [&](Nest& nest) {
     std::vector<Stmt> path = nest.path_to(loop);
     const For factored = *as<For>(path.back());
-    indexed_touches_of(factored.body, buffer);
+    indexed_accesses_of(factored.body, buffer);
     const Reducer reducer = associative_reducer_of(buffer);
     if (!only_accumulates(path.back(), buffer)) fail("the loop does more than add terms to one element");
     const auto outermost = std::ranges::find_if(
@@ -69,7 +69,7 @@ Buffer LoopNest::rfactor(const Buffer& buffer, const Loop& loop) {
       return make_for(inner.var, map_accesses(inner.body, redirect), inner.kind, inner.lanes);
     });
 
-    const Sizes element = *touches_of(factored.body, buffer).front().indices;
+    const Sizes element = *accesses_of(factored.body, buffer).front().indices;
     const Size start = Size::symbol(loop.name + ".start", 0, *count);
     const Size finish = Size::symbol(loop.name + ".finish", 0, *count);
     const Expr total = reducer.combine(buffer.at(element), partial(finish));

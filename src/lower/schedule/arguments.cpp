@@ -1,0 +1,72 @@
+#include "lower/schedule/arguments.h"
+
+#include <algorithm>
+
+#include "core/fail.h"
+#include "core/hash.h"
+
+namespace tenfuse {
+
+Access Arguments::access(const Buffer& buffer, const Sizes& indices) {
+  const int allocation = program_.allocation_of(buffer);
+  const auto [entry, added] = arguments_.try_emplace(allocation);
+  if (added) {
+    const Slot& slot = program_.allocations[allocation].slot;
+    std::string name = slot.kind == Slot::Kind::output ? fmt::format("output_{}", slot.index) : buffer.name();
+    if (const int earlier = names_[name]++; earlier > 0) name += fmt::format("'{}", earlier);
+    BufferNode node{
+        std::move(name), buffer.dtype(), {program_.allocations[allocation].bytes / size_of(buffer.dtype())}, {1}};
+    node.hash = mix(arguments_.size(), static_cast<std::uint64_t>(buffer.dtype()));
+    entry->second = Buffer(std::make_shared<const BufferNode>(std::move(node)));
+    allocations_[entry->second] = allocation;
+  }
+  return {entry->second, {program_.address_of(buffer, indices)}};
+}
+
+Stmt Arguments::store(const Buffer& buffer, const Sizes& indices, Expr value) {
+  Access to = access(buffer, indices);
+  return make_store(std::move(to.buffer), std::move(to.indices), std::move(value));
+}
+
+void Arguments::intercept(const Buffer& buffer, std::function<Expr(const Sizes&)> load) {
+  intercepted_[buffer] = std::move(load);
+}
+
+Rewriter Arguments::rewriter(Substitution substitution) {
+  std::erase_if(substitution, [](const auto& pair) { return pair.first == pair.second; });
+  return Rewriter(std::move(substitution), [this](const Expr& expr) {
+    if (expr->op != Op::load) return expr;
+    if (const auto found = intercepted_.find(expr->buffer); found != intercepted_.end())
+      return found->second(expr->indices);
+    const Access to = access(expr->buffer, expr->indices);
+    return to.buffer.at(to.indices);
+  });
+}
+
+Expr Arguments::bind(const Expr& expr, Substitution substitution) { return rewriter(std::move(substitution))(expr); }
+
+Nest Arguments::bind(const Member& member) {
+  Nest nest{member.nest->buffer, member.nest->definition, member.nest->attention, member.nest->tiling};
+  Rewriter binder = rewriter(zip(nest.definition.axes, member.indices));
+  rewrite(nest, binder);
+  return nest;
+}
+
+Buffer Arguments::local(std::string_view name, DType dtype, Sizes sizes) {
+  return {fmt::format("{}{}", name, locals_++), dtype, std::move(sizes)};
+}
+
+std::vector<int> Arguments::list_buffers(Kernel& kernel) const {
+  std::vector<int> allocations;
+  std::unordered_set<Buffer, BufferHash> seen;
+  for_each_access(kernel.body, [&](const Access& access, bool /*is_write*/) {
+    const Buffer& buffer = access.buffer;
+    if ((!is_argument(buffer) && buffer->members.empty()) || !seen.insert(buffer).second) return;
+    kernel.buffers.push_back(buffer);
+    if (buffer->members.empty()) allocations.push_back(allocations_.at(buffer));
+    for (const Buffer& member : buffer->members) allocations.push_back(allocations_.at(member));
+  });
+  return allocations;
+}
+
+}  // namespace tenfuse

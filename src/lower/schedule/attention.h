@@ -1,0 +1,17 @@
+#pragma once
+
+// Attention over blocks of keys, with a running maximum and sum, so that no matrix of scores is ever whole.
+
+#include "lower/schedule/schedule.h"
+
+namespace tenfuse {
+
+/// Whether the head sizes are constants that fit the stack. Other attentions run as their plain stages.
+bool fits_blocked_schedule(const Attention& attention, const Buffer& result);
+
+/// Adds the nests that convert the operands and lay out the bias.
+void prepare_attention(Nest& nest, const AddNest& add);
+
+Scheduled schedule_attention(Scheduler& scheduler, const Group& group);
+
+}  // namespace tenfuse

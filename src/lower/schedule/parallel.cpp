@@ -1,0 +1,75 @@
+#include <algorithm>
+#include <cmath>
+
+#include "loops/transform.h"
+#include "lower/schedule/schedule.h"
+
+namespace tenfuse {
+namespace {
+
+/// Enough for the threads of a large machine to get nearly equal shares.
+constexpr std::int64_t kEnoughTasks = 64;
+
+bool holds_a_loop(const Stmt& body) {
+  bool found = false;
+  for_each_stmt(body, [&](const Stmt& stmt) {
+    const auto* loop = as<For>(stmt);
+    found |= loop != nullptr && loop->kind == LoopKind::serial;
+  });
+  return found;
+}
+
+/// Flattens the outer loops of a nest until they are many. A symbolic extent may turn out to be 1.
+Stmt lengthen(const For& outermost) {
+  const std::vector<const For*> loops = perfect_nest(outermost);
+  std::size_t count = 1;
+  std::int64_t tasks = outermost.extent().as_constant().value_or(1);
+  for (; count < loops.size() && tasks < kEnoughTasks; ++count) {
+    const For& next = *loops[count];
+    const bool rectangular = std::none_of(loops.begin(), loops.begin() + count, [&](const For* outer) {
+      return mentions(next.var.begin(), outer->var) || mentions(next.var.end(), outer->var);
+    });
+    if (next.kind != LoopKind::serial || !rectangular || has_opaque(next.var.end())) break;
+    if (!holds_a_loop(next.body)) {
+      // The innermost loop would pay a division for every vector, so only blocks of it are shared out.
+      constexpr std::int64_t kBlock = 128;
+      if (estimate(next.extent()) < 2 * kBlock) break;
+      const Split blocks = split(next, kBlock, Tail::mask);
+      const Stmt nest = rewrite_loops(make_stmt({outermost}), next.var.name(), [&](const For&) { return blocks.stmt; });
+      return flatten(*as<For>(nest), static_cast<int>(count) + 1);
+    }
+    tasks *= next.extent().as_constant().value_or(1);
+  }
+  return count > 1 ? flatten(outermost, static_cast<int>(count)) : normalize(outermost);
+}
+
+}  // namespace
+
+Size work_of(const Size& elements, double cycles) {
+  return elements * std::max<std::int64_t>(std::lround(cycles * 4), 1) / 32;
+}
+
+Stmt parallelize(const Stmt& nest, const Size& work) {
+  if (provably_lt(work, 2 * kWorkPerThread)) return nest;
+  const auto is_serial = [](const Stmt& stmt) { return as<For>(stmt) && as<For>(stmt)->kind == LoopKind::serial; };
+  if (is_serial(nest)) return with_kind(*as<For>(lengthen(*as<For>(nest))), LoopKind::parallel);
+  const auto* block = as<Block>(nest);
+  if (!block || std::ranges::none_of(block->stmts, is_serial)) return nest;
+
+  // Each task takes its share of every loop.
+  const Size task = Size::symbol("task", 0, kEnoughTasks / 2);
+  std::vector<Stmt> shares;
+  for (const Stmt& piece : block->stmts) {
+    if (!is_serial(piece)) {
+      shares.push_back(make_if(eq(task, 0), piece));
+      continue;
+    }
+    const Stmt whole = lengthen(*as<For>(piece));
+    const For& loop = *as<For>(whole);
+    const Size extent = max(loop.extent(), 0);
+    shares.push_back(with_range(loop, extent * task / task.end(), extent * (task + 1) / task.end()));
+  }
+  return make_for(task, make_block(std::move(shares)), LoopKind::parallel);
+}
+
+}  // namespace tenfuse

@@ -1,0 +1,77 @@
+#pragma once
+
+// The automatic schedules: from a group to the body of its kernel.
+
+#include "lower/schedule/arguments.h"
+
+namespace tenfuse {
+
+/// The stack that one kernel's larger locals may take.
+inline constexpr std::int64_t kStackBytes = 96 * 1024;
+
+struct Scheduled {
+  Stmt body;
+  /// See `Step::work`.
+  Size work;
+  /// Each result is written once, from one end to the other.
+  bool writes_in_order = false;
+};
+
+/// Iterations that are independent of each other, and so may run in any order.
+struct IterationDomain {
+  /// Their ranges begin at 0 and do not mention each other.
+  Sizes vars;
+  Stmt body;
+  /// Running an iteration twice changes nothing.
+  bool idempotent = true;
+};
+
+/// Merges the neighbouring variables that every index walks as one. The order of the iterations stays.
+void collapse(IterationDomain& domain);
+
+class Scheduler {
+ public:
+  Scheduler(Arguments& arguments, const Target& target) : arguments_(arguments), target_(target) {}
+
+  Scheduled schedule(const Group& group);
+
+  /// Serial loops for a domain: collapsed, ordered by strides, cut at `cases`, tiled and vectorised.
+  Stmt loops_for(IterationDomain domain);
+  /// The same, without vectors, for a body that has its own.
+  static Stmt outer_loops_for(IterationDomain domain);
+
+  /// The stores of a flat group's pointwise members. `head` is the first member's element, if that is not pointwise.
+  Stmt flat_body(const Group& group, const Expr& head = {});
+
+  Arguments& arguments() { return arguments_; }
+  const Target& target() const { return target_; }
+
+ private:
+  Scheduled schedule_flat(const Group& group);
+  Scheduled schedule_rows(const Group& group);
+  Scheduled schedule_scan(const Group& group);
+  Scheduled schedule_update(const Group& group);
+  std::optional<Stmt> stream_columns(const Group& group, const Nest& bound);
+
+  /// Reduces one element of a bound nest, and runs what `finish` makes of the result.
+  Stmt reduce_serially(const Nest& bound, const std::function<Stmt(const Expr&)>& finish);
+  std::optional<Stmt> cut_at_cases(const IterationDomain& domain);
+  Size elements_of(const Sizes& vars) const { return arguments_.program().elements_of(vars); }
+
+  Arguments& arguments_;
+  const Target& target_;
+  /// How many more loops the kernel's `cases` may be cut into.
+  int pieces_left_ = 96;
+};
+
+/// `elements` times `cycles` for each vector of eight.
+Size work_of(const Size& elements, double cycles);
+
+/// Makes the outermost loop parallel, and long enough to share out, if `work` can be worth a second thread. The
+/// iterations of the outer perfect nest, or the statements of a block and their outer nests, must be independent.
+Stmt parallelize(const Stmt& nest, const Size& work);
+
+/// `loop` as whole vectors of `lanes`, or of up to `max_parts` times that, with its tail.
+Stmt vectorize(const For& loop, int lanes, int max_parts, bool idempotent);
+
+}  // namespace tenfuse

@@ -1,0 +1,34 @@
+#pragma once
+
+// Hints for kernels that move more memory than the caches hold.
+
+#include "lower/schedule/arguments.h"
+
+namespace tenfuse {
+
+/// Tells the stores to large results that the kernel does not read how much it moves.
+void mark_streaming_stores(Kernel& kernel);
+
+/// A group of rows reads its inputs in the first pass over a row, and memory would idle during the others. So the last
+/// pass fetches the next row.
+class NextRow {
+ public:
+  NextRow(const Arguments& arguments, const Group& group);
+
+  /// Takes each member in turn, with its bound definition. Returns what to run for each of the member's elements.
+  Stmt visit(const Member& member, const Definition& definition);
+
+ private:
+  struct Stream {
+    Buffer buffer;
+    Size start;
+    Size length;
+  };
+
+  const Arguments& arguments_;
+  const Group& group_;
+  const Member* last_pass_ = nullptr;
+  std::vector<Stream> streams_;
+};
+
+}  // namespace tenfuse
