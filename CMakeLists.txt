@@ -13,7 +13,7 @@ find_package(fmt REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(nlohmann_json 3.11 REQUIRED)
 find_package(PkgConfig REQUIRED)
-pkg_check_modules(zip REQUIRED IMPORTED_TARGET libzip libdeflate)
+pkg_check_modules(zip REQUIRED IMPORTED_TARGET minizip libdeflate)
 
 # A layer sees the headers of those that it names, and no others.
 tenfuse_add_layer(core DIRECTORY src/core USES Eigen3::Eigen)

@@ -28,13 +28,7 @@ void add_show(CLI::App& program) {
   Command command(program, "show", "Print what the compiler makes of a graph");
   const auto options = std::make_shared<ShowOptions>();
   options->source.add_to(command);
-  command.choice("--stage", options->stage,
-                 {{"graph", ShowStage::graph},
-                  {"dot", ShowStage::dot},
-                  {"loops", ShowStage::loops},
-                  {"llvm", ShowStage::llvm},
-                  {"asm", ShowStage::assembly}},
-                 "What to print (default: loops)");
+  command.choice("--stage", options->stage, kShowStages, "What to print (default: loops)");
   command.text("--target", "TRIPLE", options->triple, "Such as aarch64-linux-gnu (default: this machine)");
   command.text("--cpu", "CPU", options->cpu, "Such as x86-64-v4");
   command.action([options] { print_stage(*options); });

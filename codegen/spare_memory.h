@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cstddef>
+#include "loops/linear.h"
 
 namespace tenfuse::codegen {
 
-/// Throws `Error` unless LLVM can have its usual few megabytes, and `bytes` more. LLVM ends the process when an
-/// allocation fails, and an exception through it would leave its locks held, so we ask before each use.
-void require_spare_memory(std::size_t bytes = 0);
+/// Throws `Error` unless LLVM has the memory to compile and link these functions with so much data. It ends the process
+/// when an allocation fails, and an exception through it would leave its locks held, so we ask before each compile.
+void require_spare_memory(std::span<const linear::Function> functions, std::size_t data_bytes = 0);
 
 }  // namespace tenfuse::codegen

@@ -36,12 +36,14 @@ std::string key_of(const linear::Function& function) {
   Description description;
   description.add_bytes(TENFUSE_CODE_VERSION);
   description.add_bytes(machine);
+  for (const Feature feature : Target::host().features) description.add(feature);
   description.add(function.instructions.size(), function.locals.size(), function.constants.size());
   for (const auto& [code, op, dtype, streaming, lanes, run, a, b, c, stride, count, immediate, value] :
        function.instructions) {
     description.add(code, op, dtype, streaming, lanes, run, a, b, c, stride, count, immediate, value);
   }
-  for (const auto& [dtype, elements, in_registers] : function.locals) description.add(dtype, elements, in_registers);
+  for (const auto& [dtype, elements, in_registers, is_tile] : function.locals)
+    description.add(dtype, elements, in_registers, is_tile);
   for (const Tensor& table : function.constants) description.add_bytes({table.data_as<char>(), table.span_bytes()});
   for (const std::vector<int>& lanes : function.shuffles) {
     description.add_bytes({reinterpret_cast<const char*>(lanes.data()), lanes.size() * sizeof(int)});

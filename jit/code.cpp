@@ -8,7 +8,6 @@
 #include <cstring>
 
 #include "codegen/native.h"
-#include "codegen/spare_memory.h"
 #include "core/fail.h"
 
 namespace tenfuse::jit {
@@ -55,7 +54,6 @@ class Session {
 }  // namespace
 
 Code link_object(std::string_view object) {
-  codegen::require_spare_memory(2 * object.size());
   const auto session = std::make_shared<Session>();
   return {session->link(object), session};
 }

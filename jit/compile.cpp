@@ -6,6 +6,7 @@
 
 #include "codegen/native.h"
 #include "codegen/object.h"
+#include "codegen/spare_memory.h"
 #include "core/fail.h"
 #include "core/stack.h"
 #include "graph/ir.h"
@@ -41,10 +42,10 @@ TensorProgram meaning_of(const Graph& graph, const CompileOptions& options) {
   return ops::program_of(ir_of(graph), table != nullptr ? *table : OpTable());
 }
 
-Plan plan_of(Graph& graph, const CompileOptions& options, const Target& target) {
+Plan plan_of(Graph& graph, const CompileOptions& options, const Target& target, LoweringTrace* trace = nullptr) {
   run_all_passes(graph, options);
   report(options, "fusing and scheduling");
-  return lower(meaning_of(graph, options), {target, options.contiguous, options.fuse});
+  return lower(meaning_of(graph, options), {target, options.contiguous, options.fuse}, trace);
 }
 
 /// Runs a compile on enough stack, and turns a lack of memory into an `Error`.
@@ -59,15 +60,18 @@ auto as_a_compile(const Work& work) {
   return *std::move(result);
 }
 
-std::string show_code(const Plan& plan, codegen::Output output, const std::string& cpu) {
-  std::vector<linear::Function> functions;
-  std::vector<bool> shown(plan.kernels.size());
-  for (const Step& step : plan.steps) {
-    if (!shown[step.kernel]) functions.push_back(linear::linearize(plan.kernels[step.kernel], plan.target.lanes()));
-    shown[step.kernel] = true;
+std::string show_code(const Plan& plan, ShowStage stage, const std::string& cpu) {
+  std::vector<linear::Function> functions = linearize(plan);
+  std::erase_if(functions, [](const linear::Function& function) { return function.name.empty(); });
+  if (stage == ShowStage::linear) {
+    std::string text;
+    for (const linear::Function& function : functions) text += to_string(function) + "\n";
+    return text;
   }
   const jit::CompileScope scope;
-  return codegen::NativeCompiler(plan.target, cpu).module(functions, output);
+  codegen::require_spare_memory(functions);
+  return codegen::NativeCompiler(plan.target, cpu)
+      .module(functions, stage == ShowStage::llvm ? codegen::Output::llvm_ir : codegen::Output::assembly);
 }
 
 /// A header is replaced only if a compile wrote it.
@@ -125,14 +129,15 @@ void ObjectFile::save(const std::string& path) const {
 
 std::string show(Graph graph, ShowStage stage, const CompileOptions& options, const std::optional<Target>& target) {
   return as_a_compile([&] {
-    if (stage == ShowStage::graph || stage == ShowStage::dot) {
-      run_all_passes(graph, options);
-      return stage == ShowStage::dot ? graph.dot() : graph.str({.max_elements = 64});
-    }
-    const Plan plan = plan_of(graph, options, target ? *target : Target::host());
-    if (stage == ShowStage::loops) return to_string(plan);
-    return show_code(plan, stage == ShowStage::llvm ? codegen::Output::llvm_ir : codegen::Output::assembly,
-                     target ? "" : codegen::host_cpu());
+    if (stage <= ShowStage::program) run_all_passes(graph, options);
+    if (stage == ShowStage::graph) return graph.str({.max_elements = 64});
+    if (stage == ShowStage::dot) return graph.dot();
+    if (stage == ShowStage::program) return to_string(meaning_of(graph, options));
+    LoweringTrace trace;
+    const Plan plan =
+        plan_of(graph, options, target ? *target : Target::host(), stage < ShowStage::loops ? &trace : nullptr);
+    if (stage < ShowStage::loops) return stage == ShowStage::nests ? trace.nests : trace.fusion;
+    return stage == ShowStage::loops ? to_string(plan) : show_code(plan, stage, target ? "" : codegen::host_cpu());
   });
 }
 

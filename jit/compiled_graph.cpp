@@ -256,6 +256,11 @@ Tensor tensor_of(const TensorView& view, std::shared_ptr<const Storage> storage)
 const std::vector<InputInfo>& CompiledGraph::inputs() const { return executable_->signature().inputs(); }
 const std::vector<TensorType>& CompiledGraph::outputs() const { return executable_->signature().outputs(); }
 const Sizes& CompiledGraph::symbols() const { return executable_->signature().symbols(); }
+Shape CompiledGraph::sizes_for(const std::vector<Tensor>& inputs) const {
+  Values scratch(executable_->signature().scratch_size());
+  const std::int64_t* values = executable_->signature().bind(Views(inputs).get(), scratch.data());
+  return {values, values + symbols().size()};
+}
 double CompiledGraph::work() const { return executable_->work(); }
 
 std::vector<Tensor> CompiledGraph::operator()(const std::vector<Tensor>& inputs, int threads) const {

@@ -2,6 +2,7 @@
 
 #include <chrono>
 
+#include "core/fail.h"
 #include "core/stack.h"
 #include "jit/memory.h"
 
@@ -11,47 +12,86 @@ Executable::Executable(const Plan& plan, const CompileOptions& options, std::vec
     : signature_(plan, std::move(places)),
       threads_(options.threads),
       pool_(options.pool),
-      workspace_bytes_(signature_.number(plan.workspace_bytes)),
+      workspace_bytes_(signature_.program().add(plan.workspace_bytes)),
       writes_an_input_(std::ranges::any_of(plan.inputs, &PlanInput::written)) {
   check_thread_count(threads_);
   const CodeOptions code{options.backend, options.caching, threads_, options.progress};
-  kernels_ = compile_steps(plan, plan.steps, code);
+  kernels_ = compile_launches(plan, launches_in(plan.steps), code);
   memory_ = run_setup(plan, code, {threads_, pool_.get()});
-
-  std::vector<std::optional<std::vector<std::string>>> failures(plan.kernels.size());
-  for (const Step& step : plan.steps) {
-    const Kernel& kernel = plan.kernels[step.kernel];
-    if (!failures[step.kernel]) failures[step.kernel] = failures_of(kernel);
-    LoadedStep loaded{kernels_[step.kernel].get(),  {},          signature_.number(step.tasks),
-                      signature_.number(step.work), kernel.name, step.origins,
-                      *failures[step.kernel]};
-    for (const Slot& slot : step.buffers) loaded.buffers.push_back(address_of(plan, slot));
-    steps_.push_back(std::move(loaded));
-    most_buffers_ = std::max(most_buffers_, step.buffers.size());
-    work_ += estimate(step.work);
-  }
+  steps_ = load(plan, plan.steps, plan.symbols, signature_.program());
   std::erase(kernels_, nullptr);
   signature_.seal();
 }
 
-Executable::Address Executable::address_of(const Plan& plan, const Slot& slot) {
+Executable::LoadedSteps Executable::load(const Plan& plan, const std::vector<Step>& steps, const Sizes& symbols,
+                                         codegen::SizeProgram& sizes) {
+  LoadedSteps loaded;
+  std::unordered_map<int, std::vector<std::string>> failures;
+  for (const Step& step : steps) {
+    if (const auto* repeat = std::get_if<Repeat>(&step.form)) {
+      Sizes inside = symbols;
+      inside.push_back(repeat->var);
+      LoadedRepeat loop{sizes.add(repeat->var.begin()), sizes.add(repeat->var.end()), symbols.size(),
+                        codegen::SizeProgram(inside)};
+      loop.body = load(plan, repeat->body, inside, loop.sizes);
+      loaded.emplace_back(std::move(loop));
+      continue;
+    }
+    const auto& [number, slots, tasks, work, origins] = std::get<Launch>(step.form);
+    if (!failures.contains(number)) failures[number] = failures_of(plan.kernels[number]);
+    LoadedLaunch launch{kernels_[number].get(),    {},      sizes.add(tasks), sizes.add(work),
+                        plan.kernels[number].name, origins, failures[number]};
+    for (const Slot& slot : slots) launch.buffers.push_back(address_of(plan, slot, sizes));
+    loaded.emplace_back(std::move(launch));
+    most_buffers_ = std::max(most_buffers_, slots.size());
+    work_ += estimate(work);
+  }
+  return loaded;
+}
+
+Executable::Address Executable::address_of(const Plan& plan, const Slot& slot, codegen::SizeProgram& sizes) const {
   switch (slot.kind) {
     case Slot::Kind::input: return {Address::Kind::passed, slot.index};
     case Slot::Kind::output: return {Address::Kind::passed, static_cast<int>(plan.inputs.size()) + slot.index};
-    case Slot::Kind::workspace:
-      return {Address::Kind::workspace, signature_.number(plan.workspace_offsets[slot.index])};
+    case Slot::Kind::workspace: return {Address::Kind::workspace, sizes.add(plan.workspace_offsets[slot.index])};
     default: return {.fixed = memory_.address_of(slot)};
   }
 }
 
-int Executable::run_step(const LoadedStep& step, void* const* buffers, const std::int64_t* values,
-                         const Threads& threads) {
-  const std::int64_t tasks = values[step.tasks];
-  const int ranges = threads.worth(tasks, values[step.work]);
-  const std::int32_t status = run_kernel(*step.kernel, buffers, values, tasks, threads, ranges);
-  if (status != 0) fail_check(step.origins, step.failures[status - 1]);
-  step.kernel->account(values[step.work]);
-  return ranges;
+void Executable::run(const LoadedSteps& steps, const Frame& frame, const std::int64_t* values) {
+  for (const auto& step : steps) std::visit([&](const auto& form) { run(form, frame, values); }, step);
+}
+
+void Executable::run(const LoadedLaunch& launch, const Frame& frame, const std::int64_t* values) {
+  using Clock = std::chrono::steady_clock;
+  void** argument = frame.arguments;
+  for (const Address& address : launch.buffers) {
+    *argument++ = address.kind == Address::Kind::passed      ? frame.buffers[address.index]
+                  : address.kind == Address::Kind::workspace ? frame.workspace + values[address.index]
+                                                             : address.fixed;
+  }
+  const std::int64_t tasks = values[launch.tasks];
+  const int ranges = frame.threads.worth(tasks, values[launch.work]);
+  const auto start = frame.profile != nullptr ? Clock::now() : Clock::time_point();
+  const std::int32_t status = run_kernel(*launch.kernel, frame.arguments, values, tasks, frame.threads, ranges);
+  if (status != 0) fail_check(launch.origins, launch.failures[status - 1]);
+  if (frame.profile != nullptr) {
+    const std::chrono::duration<double> time = Clock::now() - start;
+    StepProfile& timed = frame.profile->emplace_back(StepProfile{launch.name, {}, launch.kernel->backend()});
+    for (const Origin& origin : launch.origins) timed.ops.push_back(origin.op);
+    timed.threads = ranges;
+    timed.seconds = time.count();
+  }
+  launch.kernel->account(values[launch.work]);
+}
+
+void Executable::run(const LoadedRepeat& repeat, const Frame& frame, const std::int64_t* values) {
+  Scratch<std::int64_t, 64> inside(repeat.sizes.value_count());
+  std::int64_t* var = std::copy_n(values, repeat.outer_symbols, inside.data());
+  for (*var = values[repeat.begin]; *var < values[repeat.end]; ++*var) {
+    if (!repeat.sizes.run(inside.data())) fail("the sizes are too large");
+    run(repeat.body, frame, inside.data());
+  }
 }
 
 void Executable::run(void* const* buffers, const std::int64_t* values, int threads,
@@ -59,26 +99,10 @@ void Executable::run(void* const* buffers, const std::int64_t* values, int threa
   if (stack_left().value_or(kKernelStackBytes) < kKernelStackBytes)
     return with_stack(kKernelStackBytes, [&] { run(buffers, values, threads, profile); });
   if (threads != 0) check_thread_count(threads);
-  const Threads team{threads != 0 ? threads : threads_, pool_.get()};
   Scratch<char, 4096> workspace(values[workspace_bytes_]);
   Scratch<void*, 64> arguments(most_buffers_);
-  for (const LoadedStep& step : steps_) {
-    void** argument = arguments.data();
-    for (const Address& address : step.buffers) {
-      *argument++ = address.kind == Address::Kind::passed      ? buffers[address.index]
-                    : address.kind == Address::Kind::workspace ? workspace.data() + values[address.index]
-                                                               : address.fixed;
-    }
-    if (profile == nullptr) {
-      run_step(step, arguments.data(), values, team);
-      continue;
-    }
-    StepProfile& timed = profile->emplace_back(StepProfile{step.name, {}, step.kernel->backend()});
-    for (const Origin& origin : step.origins) timed.ops.push_back(origin.op);
-    const auto start = std::chrono::steady_clock::now();
-    timed.threads = run_step(step, arguments.data(), values, team);
-    timed.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  }
+  run(steps_, {buffers, workspace.data(), arguments.data(), {threads != 0 ? threads : threads_, pool_.get()}, profile},
+      values);
 }
 
 void Executable::wait_for_final_tier() const { finish_kernels(kernels_, {.threads = threads_}); }

@@ -32,10 +32,10 @@ class Executable {
     void* fixed = nullptr;
   };
 
-  struct LoadedStep {
+  /// Its ints are numbers of the values of the steps around it.
+  struct LoadedLaunch {
     CompiledKernel* kernel = nullptr;
     std::vector<Address> buffers;
-    /// Numbers of the call's values.
     int tasks = 0;
     int work = 0;
     std::string name;
@@ -43,16 +43,39 @@ class Executable {
     std::vector<std::string> failures;
   };
 
-  Address address_of(const Plan& plan, const Slot& slot);
-  /// Returns the number of threads that it used.
-  static int run_step(const LoadedStep& step, void* const* buffers, const std::int64_t* values, const Threads& threads);
+  struct LoadedRepeat;
+  using LoadedSteps = std::vector<std::variant<LoadedLaunch, LoadedRepeat>>;
+
+  /// Its body has values of its own: the symbols around it, then its variable, and what `sizes` makes of those.
+  struct LoadedRepeat {
+    int begin = 0;
+    int end = 0;
+    std::size_t outer_symbols = 0;
+    codegen::SizeProgram sizes;
+    LoadedSteps body;
+  };
+
+  /// What all the steps of one call share.
+  struct Frame {
+    void* const* buffers;
+    char* workspace;
+    void** arguments;
+    Threads threads;
+    std::vector<StepProfile>* profile;
+  };
+
+  LoadedSteps load(const Plan& plan, const std::vector<Step>& steps, const Sizes& symbols, codegen::SizeProgram& sizes);
+  Address address_of(const Plan& plan, const Slot& slot, codegen::SizeProgram& sizes) const;
+  static void run(const LoadedSteps& steps, const Frame& frame, const std::int64_t* values);
+  static void run(const LoadedLaunch& launch, const Frame& frame, const std::int64_t* values);
+  static void run(const LoadedRepeat& repeat, const Frame& frame, const std::int64_t* values);
 
   Signature signature_;
   int threads_;
   std::shared_ptr<ThreadPool> pool_;
   CompiledKernels kernels_;
   FixedMemory memory_;
-  std::vector<LoadedStep> steps_;
+  LoadedSteps steps_;
   int workspace_bytes_;
   std::size_t most_buffers_ = 0;
   double work_ = 0;

@@ -4,6 +4,7 @@
 
 #include "codegen/asmjit/emit.h"
 #include "codegen/native.h"
+#include "codegen/spare_memory.h"
 #include "core/interrupt.h"
 #include "core/stack.h"
 #include "jit/cache.h"
@@ -20,6 +21,7 @@ std::vector<std::unique_ptr<codegen::NativeCompiler>>& idle_compilers() {
 }
 
 std::string compile_with_llvm(const linear::Function& function) {
+  codegen::require_spare_memory({&function, 1});
   std::unique_ptr<codegen::NativeCompiler> compiler;
   if (const std::scoped_lock lock(process_mutex()); !idle_compilers().empty()) {
     compiler = std::move(idle_compilers().back());
@@ -32,14 +34,10 @@ std::string compile_with_llvm(const linear::Function& function) {
   return object;
 }
 
-/// Whether many accumulators take fused multiply-adds, as in a matrix product.
-bool has_register_tile(const linear::Function& function) {
-  constexpr int kAccumulators = 8;
-  const auto& code = function.instructions;
-  return std::ranges::count_if(code, [&](const linear::Instruction& x) {
-           return x.code == linear::Code::store && code[x.a].code == linear::Code::local && code[x.c].op == Op::fma &&
-                  code[code[x.c].c].code == linear::Code::load;
-         }) >= kAccumulators;
+/// A tile that was sized for AVX-512's registers does not fit those that asmjit uses.
+bool spills_on_asmjit(const linear::Local& local) {
+  constexpr std::int64_t kAvx2TileBytes = 12 * 32;
+  return local.is_tile && local.elements * size_of(local.dtype) > kAvx2TileBytes;
 }
 
 /// Calls `work` on each index, on threads that live only for this: OpenMP's would spin beside them, and a forked
@@ -124,12 +122,11 @@ CompiledKernel::CompiledKernel(const Kernel& kernel, const CodeOptions& options)
     return;
   }
   if (const auto object = find_in_cache(source_, caching_)) {
+    codegen::require_spare_memory({}, object->size());
     take_over(link_object(*object));
     return;
   }
-  // A tile that was sized for AVX-512's registers does not fit those that asmjit uses.
-  const bool would_spill = host.instruction_set == InstructionSet::avx512 && has_register_tile(source_);
-  if (options.backend == Backend::tiered && !would_spill) start_on_asmjit();
+  if (options.backend == Backend::tiered && std::ranges::none_of(source_.locals, spills_on_asmjit)) start_on_asmjit();
   is_final_ = false;
   constexpr std::int64_t kCyclesPerCompile = 3'000'000;
   constexpr std::int64_t kCyclesPerInstruction = 30'000;

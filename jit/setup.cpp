@@ -13,13 +13,13 @@ constexpr int kKept = std::numeric_limits<int>::max();
 /// For each slot of this kind, the last setup step that uses it; or `kKept` if a call does.
 std::vector<int> last_uses(const Plan& plan, Slot::Kind kind, std::size_t count) {
   std::vector<int> last(count, kUnused);
-  const auto mark = [&](const Step& step, int use) {
-    for (const Slot& slot : step.buffers) {
+  const auto mark = [&](const Launch& launch, int use) {
+    for (const Slot& slot : launch.buffers) {
       if (slot.kind == kind) last[slot.index] = use;
     }
   };
   for (int k = 0; k < std::ssize(plan.setup); ++k) mark(plan.setup[k], k);
-  for (const Step& step : plan.steps) mark(step, kKept);
+  for (const Launch& launch : launches_in(plan.steps)) mark(launch, kKept);
   return last;
 }
 
@@ -44,13 +44,13 @@ void* FixedMemory::address_of(const Slot& slot) const {
   return slot.kind == Slot::Kind::prepared ? prepared[slot.index].get() : nullptr;
 }
 
-CompiledKernels compile_steps(const Plan& plan, const std::vector<Step>& steps, const CodeOptions& options) {
+CompiledKernels compile_launches(const Plan& plan, const std::vector<Launch>& launches, const CodeOptions& options) {
   std::vector<int> positions(plan.kernels.size(), kUnused);
   std::vector<Kernel> used;
-  for (const Step& step : steps) {
-    if (positions[step.kernel] != kUnused) continue;
-    positions[step.kernel] = static_cast<int>(used.size());
-    used.push_back(plan.kernels[step.kernel]);
+  for (const Launch& launch : launches) {
+    if (positions[launch.kernel] != kUnused) continue;
+    positions[launch.kernel] = static_cast<int>(used.size());
+    used.push_back(plan.kernels[launch.kernel]);
   }
   const CompiledKernels compiled = compile_kernels(used, options);
   CompiledKernels kernels;
@@ -61,7 +61,7 @@ CompiledKernels compile_steps(const Plan& plan, const std::vector<Step>& steps, 
 FixedMemory run_setup(const Plan& plan, CodeOptions options, const Threads& threads) {
   // Code that runs once is never worth a second tier.
   if (options.backend == Backend::tiered) options.backend = Backend::asmjit;
-  const CompiledKernels kernels = compile_steps(plan, plan.setup, options);
+  const CompiledKernels kernels = compile_launches(plan, plan.setup, options);
   const std::vector<int> constant_uses = last_uses(plan, Slot::Kind::constant, plan.constants.size());
   const std::vector<int> prepared_uses = last_uses(plan, Slot::Kind::prepared, plan.prepared_bytes.size());
   FixedMemory memory{plan.constants, allocate_kept(plan, prepared_uses)};
@@ -70,20 +70,20 @@ FixedMemory run_setup(const Plan& plan, CodeOptions options, const Threads& thre
   const std::vector<std::int64_t> symbols(plan.symbols.size());
   for (int k = 0; k < count; ++k) {
     poll_interrupt();
-    const Step& step = plan.setup[k];
+    const Launch& launch = plan.setup[k];
     std::vector<void*> buffers;
-    for (const Slot& slot : step.buffers) {
+    for (const Slot& slot : launch.buffers) {
       if (slot.kind == Slot::Kind::prepared && !memory.prepared[slot.index]) {
         memory.prepared[slot.index] = allocate_zeroed(plan.prepared_bytes[slot.index]);
       }
       buffers.push_back(memory.address_of(slot));
     }
-    const std::int64_t tasks = step.tasks.constant();
-    const std::int32_t status = run_kernel(*kernels[step.kernel], buffers.data(), symbols.data(), tasks, threads,
-                                           threads.worth(tasks, step.work.constant()));
-    if (status != 0) fail_check(step.origins, failures_of(plan.kernels[step.kernel])[status - 1]);
+    const std::int64_t tasks = launch.tasks.constant();
+    const std::int32_t status = run_kernel(*kernels[launch.kernel], buffers.data(), symbols.data(), tasks, threads,
+                                           threads.worth(tasks, launch.work.constant()));
+    if (status != 0) fail_check(launch.origins, failures_of(plan.kernels[launch.kernel])[status - 1]);
 
-    for (const Slot& slot : step.buffers) {
+    for (const Slot& slot : launch.buffers) {
       if (slot.kind == Slot::Kind::prepared) {
         if (prepared_uses[slot.index] == k) memory.prepared[slot.index].reset();
       } else if (const Tensor& weight = plan.constants[slot.index];

@@ -16,7 +16,7 @@ struct FixedMemory {
 };
 
 /// The plan's kernels by position: compiled for those that `steps` call, and null for the others.
-CompiledKernels compile_steps(const Plan& plan, const std::vector<Step>& steps, const CodeOptions& options);
+CompiledKernels compile_launches(const Plan& plan, const std::vector<Launch>& launches, const CodeOptions& options);
 
 /// Runs the setup steps on this machine, whatever the plan's target. Each weight's pages are given back after their
 /// last use, so the original and the packed weights are not in memory together.

@@ -43,14 +43,17 @@ Signature::Signature(const Plan& plan, std::vector<Place> places)
   for (const PlanInput& input : plan.inputs) {
     inputs_.push_back({input.name, input.type, input.symbol, input.written, input.needs_own_strides});
     input_layouts_.push_back(layout_of(input.type));
-    int_values_.push_back(input.symbol ? number(*input.symbol) : -1);
+    int_values_.push_back(input.symbol ? program_.add(*input.symbol) : -1);
     if (!input.symbol) required_inputs_ = inputs_.size();
   }
   for (const TensorType& output : outputs_) {
     output_layouts_.push_back(layout_of(output));
-    output_bytes_.push_back(number(product(output.sizes) * size_of(output.dtype)));
+    // A routine's result may have gaps.
+    const bool is_dense = output.strides == dense_strides(output.sizes, memory_order(output.sizes, output.strides));
+    const Size elements = is_dense ? product(output.sizes) : max(span_of(output.sizes, output.strides), 0);
+    output_bytes_.push_back(program_.add(elements * size_of(output.dtype)));
   }
-  for (const Guard& guard : guards_) guard_values_.push_back(number(guard.non_negative));
+  for (const Guard& guard : guards_) guard_values_.push_back(program_.add(guard.non_negative));
   find_sources();
 }
 
@@ -67,20 +70,20 @@ void Signature::find_sources() {
       }
     }
   }
-  Sizes unknown = symbols_;
+  untold_ = symbols_;
   const auto solve_one = [&](bool by_known_factor) {
     for (auto [form, source] : candidates) {
       const auto occurs = [&form](const Size& symbol) { return mentions(form, symbol); };
-      if (std::ranges::count_if(unknown, occurs) != 1) continue;
-      const Size symbol = *std::ranges::find_if(unknown, occurs);
+      if (std::ranges::count_if(untold_, occurs) != 1) continue;
+      const Size symbol = *std::ranges::find_if(untold_, occurs);
       const auto factor = stride_of(form, symbol);
       if (!factor || (by_known_factor && !factor->is_constant())) continue;
-      source.symbol = number(symbol);
+      source.symbol = program_.add(symbol);
       source.factor = *factor;
       source.rest = form - *factor * symbol;
       sources_.push_back(source);
       required_inputs_ = std::max(required_inputs_, source.input + 1);
-      std::erase(unknown, symbol);
+      std::erase(untold_, symbol);
       return true;
     }
     return false;
@@ -88,7 +91,6 @@ void Signature::find_sources() {
   // A symbolic factor may turn out to be 0, and then tells nothing.
   while (solve_one(true) || solve_one(false)) {
   }
-  if (!unknown.empty()) untold_ = unknown.front();
 }
 
 void Signature::seal() {
@@ -136,7 +138,7 @@ const std::int64_t* Signature::bind(std::span<const TensorView> inputs, std::int
     const bool is_empty = std::count(inputs[k].sizes, inputs[k].sizes + inputs[k].rank, 0) != 0;
     if (inputs[k].data == nullptr && !is_empty) refuse(k, "has no data");
   }
-  if (untold_) fail("no size of an input tells the value of {}: make it an int input", untold_->name());
+  if (!untold_.empty()) fail("no size of an input tells the value of {}: make it an int input", untold_[0].name());
   for (const Source& source : sources_) scratch[source.symbol] = solve(source, inputs[source.input], scratch);
   const bool overflowed = !is_settled_ && !program_.run(scratch);
   const std::int64_t* values = is_settled_ ? constants_.data() : scratch;

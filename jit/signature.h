@@ -30,9 +30,12 @@ class Signature {
   const Layout& output_layout(std::size_t output) const { return output_layouts_[output]; }
   int output_bytes(std::size_t output) const { return output_bytes_[output]; }
 
-  /// The number that `size` has among a call's values.
-  int number(const Size& size) { return program_.add(size); }
-  /// Follows the last use of `number`.
+  /// The symbols that no input tells. With any, only a raw call is possible.
+  const Sizes& untold() const { return untold_; }
+
+  /// It computes a call's values.
+  codegen::SizeProgram& program() { return program_; }
+  /// Follows the last addition to `program`.
   void seal();
 
   /// The room that `bind` and `evaluate` need.
@@ -72,8 +75,7 @@ class Signature {
   Sizes symbols_;
   std::vector<Guard> guards_;
   std::vector<Source> sources_;
-  /// A symbol that no input tells, so that only a raw call is possible.
-  std::optional<Size> untold_;
+  Sizes untold_;
   std::size_t required_inputs_ = 0;
 
   codegen::SizeProgram program_;

@@ -26,13 +26,13 @@ install_debian() {
 
 install_build_tools() {
   install_debian g++ cmake ninja-build ccache pkg-config python3-dev python3-venv llvm-22-dev libzstd-dev zlib1g-dev \
-    libasmjit-dev libcli11-dev libdeflate-dev libdlpack-dev libeigen3-dev libfmt-dev libxxhash-dev libzip-dev \
+    libasmjit-dev libcli11-dev libdeflate-dev libdlpack-dev libeigen3-dev libfmt-dev libminizip-dev libxxhash-dev \
     nlohmann-json3-dev
 }
 
 install_test_tools() {
   install_build_tools
-  install_debian git libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev \
+  install_debian git libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev libzip-dev \
     qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 }
 

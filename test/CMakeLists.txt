@@ -1,4 +1,6 @@
 find_package(GTest REQUIRED)
+# The tests write their archives with another library than the one that reads them.
+pkg_check_modules(libzip REQUIRED IMPORTED_TARGET libzip)
 
 # tenfuse_add_tests(FOLDER library...) builds the tests in FOLDER into the program FOLDER_test.
 function(tenfuse_add_tests folder)
@@ -35,8 +37,8 @@ tenfuse_add_tests(ops tenfuse_ops)
 target_compile_definitions(ops_test PRIVATE SOURCE_DIRECTORY="${PROJECT_SOURCE_DIR}")
 tenfuse_add_tests(passes tenfuse_passes)
 target_compile_definitions(passes_test PRIVATE SOURCE_DIRECTORY="${PROJECT_SOURCE_DIR}")
-tenfuse_add_tests(io tenfuse_io PkgConfig::zip)
-tenfuse_add_tests(cli tenfuse tenfuse_settings fmt::fmt nlohmann_json::nlohmann_json PkgConfig::zip)
+tenfuse_add_tests(io tenfuse_io PkgConfig::libzip)
+tenfuse_add_tests(cli tenfuse tenfuse_settings fmt::fmt nlohmann_json::nlohmann_json PkgConfig::libzip)
 target_compile_definitions(cli_test PRIVATE TENFUSE_COMMAND="$<TARGET_FILE:tenfuse_cli>" TENFUSE_SOURCE="${PROJECT_SOURCE_DIR}")
 add_dependencies(cli_test tenfuse_cli)
 add_test(NAME package COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/package/run.sh" "${PROJECT_BINARY_DIR}"

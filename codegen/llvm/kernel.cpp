@@ -9,7 +9,6 @@
 #include <llvm/Transforms/Utils/PromoteMemToReg.h>
 
 #include "codegen/llvm/emitter.h"
-#include "codegen/spare_memory.h"
 #include "core/fail.h"
 
 namespace tenfuse::codegen {
@@ -55,8 +54,6 @@ void pin_tile_operands(llvm::Function& function) {
 
 llvm::Function* add_kernel(llvm::Module& module, const Machine& machine, const linear::Function& function,
                            const std::string& name) {
-  constexpr std::size_t kBytesPerInstruction = 1024;
-  require_spare_memory(kBytesPerInstruction * function.instructions.size());
   llvm::IRBuilder<> types(module.getContext());
   auto* signature = llvm::FunctionType::get(
       types.getInt32Ty(), {types.getPtrTy(), types.getPtrTy(), types.getInt64Ty(), types.getInt64Ty()}, false);
@@ -69,7 +66,6 @@ llvm::Function* add_kernel(llvm::Module& module, const Machine& machine, const l
 }
 
 llvm::GlobalVariable* add_data(llvm::Module& module, std::string_view bytes) {
-  require_spare_memory(bytes.size());
   auto* contents = llvm::ConstantDataArray::getString(module.getContext(), bytes, /*AddNull=*/false);
   auto* data = new llvm::GlobalVariable(module, contents->getType(), /*isConstant=*/true,
                                         llvm::GlobalValue::PrivateLinkage, contents, "data");

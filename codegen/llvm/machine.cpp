@@ -1,5 +1,6 @@
 #include "codegen/llvm/machine.h"
 
+#include <llvm/ADT/StringMap.h>
 #include <llvm/Analysis/RuntimeLibcallInfo.h>
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
@@ -13,8 +14,9 @@
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/X86TargetParser.h>
 
-#include "codegen/spare_memory.h"
+#include "core/cpu_features.h"
 #include "core/fail.h"
 
 namespace tenfuse::codegen {
@@ -52,12 +54,6 @@ llvm::Triple triple_of(const Target& target) {
   return triple;
 }
 
-/// A named CPU only tunes the code, so that the instruction set alone says where an object can run.
-const char* level_of(InstructionSet instruction_set) {
-  if (instruction_set == InstructionSet::neon) return "generic";
-  return instruction_set == InstructionSet::avx2 ? "x86-64-v3" : "x86-64-v4";
-}
-
 /// Our IR needs none of the IR passes that usually precede instruction selection, and LLVM's way to start after
 /// them is protected.
 struct SelectionAccess : llvm::TargetPassConfig {
@@ -93,22 +89,9 @@ void add_code_generator(llvm::legacy::PassManager& passes, llvm::TargetMachine& 
   passes.add(llvm::createFreeMachineFunctionPass());
 }
 
-/// An upper estimate. LLVM compiles one function at a time, and copies data through two buffers that double.
-std::size_t bytes_to_emit(const llvm::Module& module) {
-  constexpr std::size_t kBytesPerInstruction = 2048;
-  std::size_t bytes = 0;
-  for (const llvm::Function& function : module) {
-    bytes = std::max(bytes, kBytesPerInstruction * function.getInstructionCount());
-  }
-  for (const llvm::GlobalVariable& data : module.globals())
-    bytes += 4 * module.getDataLayout().getTypeAllocSize(data.getValueType());
-  return bytes;
-}
-
 }  // namespace
 
 Machine::Machine(Target target, std::string tune_for) : target_(std::move(target)), tune_for_(std::move(tune_for)) {
-  require_spare_memory();
   register_targets();
   const llvm::Triple triple = triple_of(target_);
   std::string problem;
@@ -119,11 +102,14 @@ Machine::Machine(Target target, std::string tune_for) : target_(std::move(target
     fail("unknown CPU '{}' for {}: expected one of LLVM's names, such as generic, cortex-a76 or apple-m1", target_.cpu,
          target_.triple);
   }
+  // A named CPU only tunes the code, so that the instruction set and the features say where an object can run.
+  std::string features = triple.isAArch64() ? "+neon" : "";
+  for (const Feature feature : target_.features)
+    features += fmt::format("{}+{}", features.empty() ? "" : ",", name_of(feature));
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
-  machine_.reset(backend->createTargetMachine(triple, level_of(target_.instruction_set),
-                                              triple.isAArch64() ? "+neon" : "", options, llvm::Reloc::PIC_,
-                                              llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
+  machine_.reset(backend->createTargetMachine(triple, level_of(target_.instruction_set), features, options,
+                                              llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
 }
 
 Machine::~Machine() = default;
@@ -152,7 +138,6 @@ llvm::Function* Machine::new_function(llvm::Module& module, llvm::FunctionType* 
 }
 
 std::string Machine::emit(llvm::Module& module, Output output) {
-  require_spare_memory(bytes_to_emit(module));
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream out(bytes);
   if (llvm::verifyModule(module, &out)) internal_error(std::string_view(bytes.str()));
@@ -169,3 +154,24 @@ std::string Machine::emit(llvm::Module& module, Output output) {
 }
 
 }  // namespace tenfuse::codegen
+
+tenfuse::Target tenfuse::Target::named(const std::string& triple, const std::string& cpu) {
+  const std::string full = triple.empty() ? kHostTriple : triple;
+  const std::string architecture = full.substr(0, full.find('-'));
+  if (architecture == "aarch64" || architecture == "arm64")
+    return {full, cpu.empty() ? "generic" : cpu, InstructionSet::neon};
+  if (architecture != "x86_64")
+    fail("unknown target '{}': expected a triple for x86_64 or aarch64, such as aarch64-linux-gnu", full);
+  const std::string name = cpu.empty() ? level_of(InstructionSet::avx2) : cpu;
+  llvm::SmallVector<llvm::StringRef> own;
+  if (llvm::X86::parseArchX86(name, /*Only64Bit=*/true) != llvm::X86::CK_None) llvm::X86::getFeaturesForCPU(name, own);
+  llvm::StringMap<bool> implied;
+  for (const llvm::StringRef feature : own) llvm::X86::updateImpliedFeatures(feature, implied[feature] = true, implied);
+  // Every processor with one of these has the rest of its level.
+  if (implied["avx512bw"]) return {full, name, InstructionSet::avx512};
+  if (implied["avx2"]) return {full, name, InstructionSet::avx2};
+  fail(
+      "unknown CPU '{}' for {}: expected LLVM's name for one with AVX2, such as x86-64-v3, x86-64-v4, haswell or "
+      "znver4",
+      cpu, full);
+}

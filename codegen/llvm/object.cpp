@@ -11,6 +11,7 @@
 #include "codegen/llvm/kernel.h"
 #include "codegen/llvm/runtime.h"
 #include "codegen/size_program.h"
+#include "codegen/spare_memory.h"
 #include "core/fail.h"
 
 namespace tenfuse::codegen {
@@ -39,8 +40,10 @@ struct Frames final : llvm::DiagnosticHandler {
 
 class ObjectWriter {
  public:
-  ObjectWriter(const Plan& plan, const std::string& name, const SlotContents& contents)
+  ObjectWriter(const Plan& plan, const std::string& name, const SlotContents& contents,
+               const std::vector<linear::Function>& functions)
       : plan_(plan),
+        functions_(functions),
         name_(name),
         contents_(contents),
         machine_(plan.target, ""),
@@ -120,15 +123,15 @@ class ObjectWriter {
     b_.CreateRet(compute_sizes(function->getArg(0), {plan_.workspace_bytes}, b_.getInt64(0))[0]);
   }
 
-  llvm::Function* kernel_of(const Step& step) {
-    llvm::Function*& kernel = kernels_[step.kernel];
+  llvm::Function* kernel_of(const Launch& launch) {
+    llvm::Function*& kernel = kernels_[launch.kernel];
     if (kernel != nullptr) return kernel;
-    const linear::Function function = linear::linearize(plan_.kernels[step.kernel], plan_.target.lanes());
+    const linear::Function& function = functions_[launch.kernel];
     if (!function.calls.empty()) {
-      const Origin origin = step.origins.empty() ? Origin{function.name} : step.origins.front();
+      const Origin origin = launch.origins.empty() ? Origin{function.name} : launch.origins.front();
       fail_at(origin.place, "{} calls a routine of this process, which an object file cannot hold", origin.op);
     }
-    kernel = add_kernel(*module_, machine_, function, fmt::format("{}_kernel_{}", name_, step.kernel));
+    kernel = add_kernel(*module_, machine_, function, fmt::format("{}_kernel_{}", name_, launch.kernel));
     kernel->setLinkage(llvm::GlobalValue::InternalLinkage);
     frames_->kernels.insert(kernel);
     return kernel;
@@ -137,20 +140,14 @@ class ObjectWriter {
   Value* data_of(const Slot& slot) {
     Value*& data = data_[{slot.kind, slot.index}];
     if (data != nullptr) return data;
-    const std::string_view bytes = contents_(slot);
-    data_bytes_ += bytes.size();
-    if (data_bytes_ > kMaxObjectDataBytes) {
-      fail("the weights are past an object file's limit of {} MiB; make the largest ones inputs",
-           kMaxObjectDataBytes >> 20U);
-    }
-    return data = add_data(*module_, bytes);
+    return data = add_data(*module_, contents_(slot));
   }
 
   /// A kernel numbers its own checks; the object numbers all of them.
-  Value* status_of(const Step& step, Value* kernel_status) {
+  Value* status_of(const Launch& launch, Value* kernel_status) {
     Value* result = kernel_status;
     int own = 0;
-    for (const std::string& message : failures_of(plan_.kernels[step.kernel])) {
+    for (const std::string& message : failures_of(plan_.kernels[launch.kernel])) {
       const auto code =
           static_cast<int>(Status::first_check) + (std::ranges::lower_bound(checks_, message) - checks_.begin());
       result = b_.CreateSelect(b_.CreateICmpEQ(kernel_status, b_.getInt32(++own)), b_.getInt32(code), result);
@@ -165,11 +162,13 @@ class ObjectWriter {
     Value* buffers = call->getArg(0);
     Value* sizes = call->getArg(1);
     Value* workspace = call->getArg(2);
+    std::vector<Launch> launches;
+    for (const Step& step : plan_.steps) launches.push_back(std::get<Launch>(step.form));
     Sizes wanted = plan_.workspace_offsets;
     std::size_t most_buffers = 1;
-    for (const Step& step : plan_.steps) {
-      wanted.insert(wanted.end(), {step.tasks, step.work});
-      most_buffers = std::max(most_buffers, step.buffers.size());
+    for (const Launch& launch : launches) {
+      wanted.insert(wanted.end(), {launch.tasks, launch.work});
+      most_buffers = std::max(most_buffers, launch.buffers.size());
     }
     wanted.push_back(plan_.workspace_bytes);
     Value* arguments = b_.CreateAlloca(pointer, b_.getInt32(most_buffers));
@@ -187,18 +186,19 @@ class ObjectWriter {
       return b_.CreateLoad(pointer, b_.CreateConstGEP1_64(pointer, buffers, position));
     };
     auto next = values.begin() + std::ssize(plan_.workspace_offsets);
-    for (const Step& step : plan_.steps) {
-      for (std::size_t k = 0; k < step.buffers.size(); ++k) {
-        b_.CreateStore(address_of(step.buffers[k]), b_.CreateConstGEP1_64(pointer, arguments, k));
+    for (const Launch& launch : launches) {
+      for (std::size_t k = 0; k < launch.buffers.size(); ++k) {
+        b_.CreateStore(address_of(launch.buffers[k]), b_.CreateConstGEP1_64(pointer, arguments, k));
       }
-      Value* result = b_.CreateCall(run_step, {kernel_of(step), arguments, sizes, next[0], next[1], call->getArg(3)});
+      Value* result = b_.CreateCall(run_step, {kernel_of(launch), arguments, sizes, next[0], next[1], call->getArg(3)});
       next += 2;
-      b_.return_if(b_.CreateIsNotNull(result), [&] { return status_of(step, result); });
+      b_.return_if(b_.CreateIsNotNull(result), [&] { return status_of(launch, result); });
     }
     b_.CreateRet(status(Status::ok));
   }
 
   const Plan& plan_;
+  const std::vector<linear::Function>& functions_;
   const std::string& name_;
   const SlotContents& contents_;
   Machine machine_;
@@ -209,29 +209,43 @@ class ObjectWriter {
   Frames* frames_ = nullptr;
   std::map<int, llvm::Function*> kernels_;
   std::map<std::pair<Slot::Kind, int>, Value*> data_;
-  std::size_t data_bytes_ = 0;
 };
 
 }  // namespace
 
 std::vector<std::string> checks_of(const Plan& plan) {
   std::set<std::string> messages;
-  for (const Step& step : plan.steps) {
-    for (std::string& message : failures_of(plan.kernels[step.kernel])) messages.insert(std::move(message));
+  for (const Launch& launch : launches_in(plan.steps)) {
+    for (std::string& message : failures_of(plan.kernels[launch.kernel])) messages.insert(std::move(message));
   }
   return {messages.begin(), messages.end()};
 }
 
 Object write_object(const Plan& plan, const std::string& name, const SlotContents& contents) {
+  std::map<std::pair<Slot::Kind, int>, std::size_t> weights;
+  for (const Launch& launch : launches_in(plan.steps)) {
+    for (const Slot& slot : launch.buffers) {
+      if (slot.kind == Slot::Kind::constant || slot.kind == Slot::Kind::prepared)
+        weights[{slot.kind, slot.index}] = contents(slot).size();
+    }
+  }
+  std::size_t data_bytes = 0;
+  for (const auto& [slot, bytes] : weights) data_bytes += bytes;
+  if (data_bytes > kMaxObjectDataBytes)
+    fail("the weights are past an object file's limit of {} MiB; make the largest ones inputs",
+         kMaxObjectDataBytes >> 20U);
+  const std::vector<linear::Function> functions = linearize(plan);
+  require_spare_memory(functions, data_bytes);
+
   std::int64_t stack_bytes = 0;
   {
-    ObjectWriter writer(plan, name, contents);
+    ObjectWriter writer(plan, name, contents, functions);
     Object object = writer.write(0);
     constexpr std::int64_t kPage = 4096;
     if (!writer.needs_stack_probes() || object.stack_bytes < kPage) return object;
     stack_bytes = object.stack_bytes;
   }
-  return ObjectWriter(plan, name, contents).write(stack_bytes);
+  return ObjectWriter(plan, name, contents, functions).write(stack_bytes);
 }
 
 }  // namespace tenfuse::codegen

@@ -5,6 +5,7 @@
 #include <llvm/IR/IntrinsicsX86.h>
 
 #include "codegen/llvm/function_builder.h"
+#include "core/cpu_features.h"
 #include "lower/plan.h"
 
 namespace tenfuse::codegen {
@@ -119,28 +120,23 @@ void add_cpu_check(llvm::Module& module, const Machine& machine, const std::stri
   llvm::Function* check = b.start(name, i32, {}, FunctionBuilder::Linkage::exported);
   if (b.is_x86()) {
     check->addFnAttr("target-cpu", "x86-64");
-    enum Register : std::uint8_t { eax, ebx, ecx, edx };
-    const auto query = [&](const char* instruction, std::uint32_t leaf, Register result) {
+    const auto query = [&](const CpuTest& test) {
+      const bool is_state = test.leaf == CpuTest::kXgetbv;
       auto* type = llvm::FunctionType::get(llvm::StructType::get(i32, i32, i32, i32), {i32, i32}, false);
-      auto* code =
-          llvm::InlineAsm::get(type, instruction, "={ax},={bx},={cx},={dx},{ax},{cx}", /*hasSideEffects=*/true);
-      return b.CreateExtractValue(b.CreateCall(code, {b.getInt32(leaf), b.getInt32(0)}), result);
+      auto* code = llvm::InlineAsm::get(type, is_state ? "xgetbv" : "cpuid", "={ax},={bx},={cx},={dx},{ax},{cx}",
+                                        /*hasSideEffects=*/true);
+      return b.CreateExtractValue(b.CreateCall(code, {b.getInt32(is_state ? 0 : test.leaf), b.getInt32(test.subleaf)}),
+                                  test.result);
     };
-    const auto require = [&](Value* word, std::initializer_list<unsigned> bits) {
-      std::uint32_t mask = 0;
-      for (const unsigned bit : bits) mask |= 1U << bit;
-      b.return_if(b.CreateICmpNE(b.CreateAnd(word, mask), b.getInt32(mask)), [&] { return b.getInt32(0); });
-    };
-    // SSE3, SSSE3, FMA, SSE4.1, SSE4.2, MOVBE, POPCNT, OSXSAVE, AVX and F16C.
-    require(query("cpuid", 1, ecx), {0, 9, 12, 19, 20, 22, 23, 27, 28, 29});
-    b.return_if(b.CreateICmpULT(query("cpuid", 0, eax), b.getInt32(7)), [&] { return b.getInt32(0); });
-    require(query("cpuid", 7, ebx), {3, 5, 8});     // BMI1, AVX2 and BMI2.
-    require(query("cpuid", 0x80000001, ecx), {5});  // LZCNT.
-    require(query("xgetbv", 0, eax), {1, 2});       // The system saves the AVX registers.
-    if (machine.target().instruction_set == InstructionSet::avx512) {
-      require(query("cpuid", 7, ebx), {16, 17, 28, 30, 31});  // F, DQ, CD, BW and VL.
+    const auto no = [&] { return b.getInt32(0); };
+    std::set<std::uint32_t> asked;
+    for (const CpuTest& test : cpu_tests_for(machine.target())) {
+      const bool is_first = asked.insert(test.leaf).second;
       // macOS starts to save the AVX-512 registers only when a thread first uses them.
-      if (!module.getTargetTriple().isOSDarwin()) require(query("xgetbv", 0, eax), {5, 6, 7});
+      if (test.leaf == CpuTest::kXgetbv && !is_first && module.getTargetTriple().isOSDarwin()) continue;
+      if (test.leaf == CpuTest::kExtendedLeaf && is_first)
+        b.return_if(b.CreateICmpULT(query({}), b.getInt32(test.leaf)), no);
+      b.return_if(b.CreateICmpNE(b.CreateAnd(query(test), test.mask), b.getInt32(test.mask)), no);
     }
   }
   b.CreateRet(b.getInt32(1));

@@ -120,6 +120,8 @@ class TENFUSE_API CompiledGraph {
   const std::vector<TensorType>& outputs() const;
   /// The symbolic sizes of the inputs.
   const Sizes& symbols() const;
+  /// The values that these inputs give them.
+  Shape sizes_for(const std::vector<Tensor>& inputs) const;
   /// Roughly the cycles of one call on one thread, with middling values for the symbols.
   double work() const;
 
@@ -153,7 +155,14 @@ TENFUSE_API void release_output(void* data) noexcept;
 /// Throws `Error` if the graph cannot be compiled.
 TENFUSE_API CompiledGraph compile(Graph graph, const CompileOptions& options = {});
 
-enum class ShowStage : std::uint8_t { graph, dot, loops, llvm, assembly };
+/// In the order of the pipeline.
+enum class ShowStage : std::uint8_t { graph, dot, program, nests, fusion, loops, linear, llvm, assembly };
+
+/// By the names that the command and Python take.
+inline const std::vector<std::pair<std::string, ShowStage>> kShowStages = {
+    {"graph", ShowStage::graph},   {"dot", ShowStage::dot},       {"program", ShowStage::program},
+    {"nests", ShowStage::nests},   {"fusion", ShowStage::fusion}, {"loops", ShowStage::loops},
+    {"linear", ShowStage::linear}, {"llvm", ShowStage::llvm},     {"asm", ShowStage::assembly}};
 
 /// What the compiler makes of the graph, as text. No target means the host.
 TENFUSE_API std::string show(Graph graph, ShowStage stage, const CompileOptions& options = {},

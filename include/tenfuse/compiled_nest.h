@@ -7,10 +7,6 @@
 
 namespace tenfuse {
 
-namespace jit {
-class NestExecutable;
-}
-
 struct NestOptions {
   Backend backend = Backend::llvm;
   /// For parallel loops; 0 for all those of the pool.
@@ -30,12 +26,16 @@ class TENFUSE_API CompiledNest {
   CompiledNest(const LoopNest& nest, std::vector<Buffer> inputs, const NestOptions& options = {});
 
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs, const Substitution& sizes = {}) const;
-  /// Writes into the caller's tensors, none of which may overlap another tensor of the call.
+  /// Writes into the caller's tensors, which may not overlap each other.
   void call_into(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
                  const Substitution& sizes = {}) const;
 
  private:
-  std::shared_ptr<const jit::NestExecutable> executable_;
+  std::vector<Tensor> with_ints(std::vector<Tensor> inputs, const std::vector<Tensor>& outputs,
+                                const Substitution& sizes) const;
+
+  CompiledGraph graph_;
+  NestOptions options_;
 };
 
 }  // namespace tenfuse

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <stdexcept>
 #include <string>
 
@@ -21,15 +22,26 @@ struct TENFUSE_API Place {
 /// A fault in what the caller gave us. `what()` reads "file:line:column: message".
 class TENFUSE_API Error : public std::runtime_error {
  public:
-  explicit Error(const std::string& message);
-  Error(Place place, const std::string& message);
+  enum class Kind : std::uint8_t {
+    plain,
+    /// A size is symbolic, and with constant sizes the graph might compile.
+    symbolic_size,
+  };
 
+  explicit Error(const std::string& message);
+  Error(Place place, const std::string& message, Kind kind = Kind::plain);
+
+  /// The same fault at `place`, with `prefix` before its message.
+  Error at(Place place, const std::string& prefix = "") const { return {std::move(place), prefix + message_, kind_}; }
+
+  Kind kind() const { return kind_; }
   const Place& place() const { return place_; }
   const std::string& message() const { return message_; }
 
  private:
   Place place_;
   std::string message_;
+  Kind kind_;
 };
 
 /// A fault in tenfuse itself.

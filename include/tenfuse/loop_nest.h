@@ -12,7 +12,7 @@
 namespace tenfuse {
 
 namespace detail {
-class Nest;
+class LoopTree;
 }
 
 /// A loop, by its name, which no other loop of the nest has. It is valid until a primitive replaces that loop.
@@ -122,10 +122,10 @@ class TENFUSE_API LoopNest {
   void simplify();
 
   /// The nest's type is private to the library.
-  const detail::Nest& nest() const { return *nest_; }
+  const detail::LoopTree& nest() const { return *nest_; }
 
  private:
-  std::shared_ptr<const detail::Nest> nest_;
+  std::shared_ptr<const detail::LoopTree> nest_;
 };
 
 }  // namespace tenfuse

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <set>
 #include <string>
 
 #include "tenfuse/export.h"
@@ -9,11 +10,15 @@ namespace tenfuse {
 
 enum class InstructionSet : std::uint8_t { avx2, avx512, neon };
 
+/// Instructions beyond those of an `InstructionSet`.
+enum class Feature : std::uint8_t { avx_vnni, avx512_vnni, dotprod, i8mm };
+
 /// The machine that code is generated for.
 struct TENFUSE_API Target {
   std::string triple;
   std::string cpu;
   InstructionSet instruction_set = InstructionSet::avx2;
+  std::set<Feature> features;
 
   /// Whether this machine runs generated code: an x86 processor needs the level x86-64-v3.
   static bool has_host();

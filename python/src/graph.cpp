@@ -16,12 +16,12 @@ constexpr PrintOptions kLargeByKey{.max_elements = 64};
 constexpr int kPickleVersion = 1;
 
 ShowStage stage_named(const std::string& name) {
-  if (name == "graph") return ShowStage::graph;
-  if (name == "dot") return ShowStage::dot;
-  if (name == "loops") return ShowStage::loops;
-  if (name == "llvm") return ShowStage::llvm;
-  if (name == "asm") return ShowStage::assembly;
-  throw nb::value_error(("the stage must be 'graph', 'dot', 'loops', 'llvm' or 'asm', not '" + name + "'").c_str());
+  std::string known;
+  for (const auto& [word, stage] : kShowStages) {
+    if (word == name) return stage;
+    known += "'" + word + "', ";
+  }
+  throw nb::value_error(("the stage must be one of " + known + "not '" + name + "'").c_str());
 }
 
 std::string show_stage(const Graph& graph, const std::string& stage, const std::string& triple,

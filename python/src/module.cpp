@@ -10,13 +10,14 @@ namespace tenfuse::python {
 namespace {
 
 /// A message may quote a file's name or content, which need not be UTF-8.
-void raise_error(const std::exception_ptr& exception, void* type) {
+void raise_error(const std::exception_ptr& exception, void* module) {
   try {
     std::rethrow_exception(exception);
   } catch (const Error& error) {
     const auto length = static_cast<Py_ssize_t>(std::strlen(error.what()));
     const nb::object message = nb::steal(PyUnicode_DecodeUTF8(error.what(), length, "backslashreplace"));
-    if (message) PyErr_SetObject(static_cast<PyObject*>(type), message.ptr());
+    const char* type = error.kind() == Error::Kind::symbolic_size ? "SymbolicSizeError" : "Error";
+    if (message) PyErr_SetObject(nb::handle(static_cast<PyObject*>(module)).attr(type).ptr(), message.ptr());
   }
 }
 
@@ -40,7 +41,9 @@ NB_MODULE(_core, module) {
   module.attr("__version__") = TENFUSE_VERSION;
   const nb::exception<tenfuse::Error> error(module, "Error", PyExc_RuntimeError);
   error.attr("__doc__") = "A graph that cannot be compiled, a file that cannot be read, or inputs that do not fit.";
-  nb::register_exception_translator(raise_error, error.ptr());
+  nb::register_exception_translator(raise_error, module.ptr());
+  module.attr("SymbolicSizeError") =
+      nb::steal(PyErr_NewException("tenfuse._core.SymbolicSizeError", error.ptr(), nullptr));
   const nb::exception<tenfuse::InternalError> internal_error(module, "InternalError", error);
   module.def("clear_cache", &tenfuse::clear_cache);
   bind_tensor(module);

@@ -197,5 +197,5 @@ class Reader:
         except Error as error:
             if kind_of(node) in str(error) or node.target.__class__ is not OpOverload:
                 raise
-            raise Error(": ".join(filter(None, [place_text(node), kind_of(node), str(error)]))) from None
+            raise type(error)(": ".join(filter(None, [place_text(node), kind_of(node), str(error)]))) from None
         return values if is_many or len(values) != 1 else values[0]

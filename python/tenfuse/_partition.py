@@ -4,7 +4,7 @@ import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
 from types import SimpleNamespace
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch._ops import OpOverload
@@ -90,6 +90,20 @@ def _is_part(node: Node) -> bool:
     return False
 
 
+class Stage(NamedTuple):
+    """A place in the order of execution. In each round PyTorch runs its ops, and then tenfuse a region."""
+
+    round: int = 0
+    is_ours: bool = False
+
+    def for_torch(self) -> "Stage":
+        """The first stage of PyTorch's from this one on."""
+        return Stage(self.round + self.is_ours)
+
+    def for_us(self) -> "Stage":
+        return Stage(self.round, True)
+
+
 class Partition:
     """`frozen` are the positions of the inputs that are constants; `examples` are real arguments, if we have them."""
 
@@ -155,32 +169,32 @@ class Partition:
                 guilty[node] = str(own).removeprefix(f"{place_text(node)}: ").removeprefix(f"{kind_of(node)}: ")
         self._objections |= guilty or dict.fromkeys(ops, str(error))
 
-    def _stages(self) -> dict[Node, int]:
-        """When each call runs: tenfuse has the odd stages and PyTorch the even ones, each as early as it can be."""
-        stages: dict[Node, int] = {}
-        latest_in_torch = 0
+    def _stages(self) -> dict[Node, Stage]:
+        """When each call runs: as early as it can."""
+        stages: dict[Node, Stage] = {}
+        latest_in_torch = Stage()
         for node in self._calls:
             operands = [each for each in node.all_input_nodes if _is_number(node) or not is_size(each)]
-            ready = max((stages.get(each, 0) for each in operands), default=0)
+            ready = max((stages.get(each, Stage()) for each in operands), default=Stage())
             if node.target is operator.getitem:
                 stages[node] = ready
             elif _is_write(node):
                 # An input changes only after all who read it.
-                last = max(stages.values(), default=0)
-                stages[node] = latest_in_torch = last + last % 2 if self._objections else last | 1
+                last = max(stages.values(), default=Stage())
+                stages[node] = latest_in_torch = last.for_torch() if self._objections else last.for_us()
             elif node in self._objections:
                 # In their own order, since they may draw random numbers.
-                ready = max(latest_in_torch, *(stages.get(each, 0) for each in node.all_input_nodes), 0)
-                stages[node] = latest_in_torch = ready + ready % 2
+                ready = max(latest_in_torch, *(stages.get(each, Stage()) for each in node.all_input_nodes), Stage())
+                stages[node] = latest_in_torch = ready.for_torch()
             else:
-                stages[node] = ready + ready % 2 if _is_number(node) else ready | 1
+                stages[node] = ready.for_torch() if _is_number(node) else ready.for_us()
         return stages
 
-    def _regions(self, stages: dict[Node, int]) -> dict[int, Region]:
+    def _regions(self, stages: dict[Node, Stage]) -> dict[Stage, Region]:
         sizes = [node for node in self._inputs if is_size(node)]
         needed = self._needed_by_torch(stages)
         regions = {}
-        for stage in sorted({stage for stage in stages.values() if stage % 2}):
+        for stage in sorted({stage for stage in stages.values() if stage.is_ours}):
             own = [node for node in self._calls if stages[node] == stage]
             outputs = [node for node in own if node in needed and not self._is_redone(node, stages)]
             nodes = self._with_views(own, stages)
@@ -194,14 +208,14 @@ class Partition:
                 regions[stage] = Region(inputs, nodes, outputs, self._options, self._frozen)
         return regions
 
-    def _is_redone(self, node: Node, stages: dict[Node, int]) -> bool:
+    def _is_redone(self, node: Node, stages: dict[Node, Stage]) -> bool:
         """Whoever needs a view of memory that PyTorch holds makes it again. That is free, and it stays a view."""
-        if not (stages.get(node, 0) % 2 and _is_view(node)):
+        if not (stages.get(node, Stage()).is_ours and _is_view(node)):
             return False
         base = node.all_input_nodes[0]
-        return base in self._shared or stages.get(base, 0) != stages[node] or self._is_redone(base, stages)
+        return base in self._shared or stages.get(base, Stage()) != stages[node] or self._is_redone(base, stages)
 
-    def _with_views(self, own: list[Node], stages: dict[Node, int]) -> list[Node]:
+    def _with_views(self, own: list[Node], stages: dict[Node, Stage]) -> list[Node]:
         wanted, pending = set(own), list(own)
         while pending:
             for each in pending.pop().all_input_nodes:
@@ -210,34 +224,34 @@ class Partition:
                     pending.append(each)
         return [node for node in self._calls if node in wanted]
 
-    def _needed_by_torch(self, stages: dict[Node, int]) -> set[Node]:
+    def _needed_by_torch(self, stages: dict[Node, Stage]) -> set[Node]:
         """The values that must exist as Python objects."""
         needed = {each for each in self._results if isinstance(each, Node)}
         for node in reversed(self._calls):
-            if stages[node] % 2 == 0 or self._is_redone(node, stages):
+            if not stages[node].is_ours or self._is_redone(node, stages):
                 if node in needed or node in self._objections or _is_write(node) or _is_check(node):
                     needed.update([node, *node.all_input_nodes])
                 continue
             for each in node.all_input_nodes:
                 while self._is_redone(each, stages):
                     each = each.all_input_nodes[0]
-                if stages.get(each, 0) != stages[node] and each.op != "get_attr" and not is_size(each):
+                if stages.get(each, Stage()) != stages[node] and each.op != "get_attr" and not is_size(each):
                     needed.add(each)
         return needed
 
     def _stitch(
-        self, stages: dict[Node, int], regions: dict[int, Region], compiled: dict[int, Callable[..., Any]]
+        self, stages: dict[Node, Stage], regions: dict[Stage, Region], compiled: dict[Stage, Callable[..., Any]]
     ) -> Callable[..., Any]:
         graph, needed = Graph(), self._needed_by_torch(stages)
         copies = {
             node: graph.node_copy(node) for node in self._module.graph.nodes if node.op in ("placeholder", "get_attr")
         }
         launchers = {}
-        for stage in range(max(stages.values(), default=0) + 1):
+        for stage in sorted(set(stages.values())):
             if region := regions.get(stage):
-                launchers[f"region_{stage}"] = compiled[stage]
+                launchers[f"region_{stage.round}"] = compiled[stage]
                 arguments = tuple(copies[node] for node in region.inputs)
-                call = graph.call_method(f"region_{stage}", (graph.get_attr("regions"), *arguments))
+                call = graph.call_method(f"region_{stage.round}", (graph.get_attr("regions"), *arguments))
                 copies |= {
                     node: graph.call_function(operator.getitem, (call, i)) for i, node in enumerate(region.outputs)
                 }

@@ -10,7 +10,7 @@ from torch.fx import Node, map_arg
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from tenfuse import _core
-from tenfuse._core import Error, Returns
+from tenfuse._core import Returns, SymbolicSizeError
 from tenfuse._fx import Reader
 
 # A region keeps this many compilations for other weights or sizes, and then drops the oldest.
@@ -47,7 +47,7 @@ def _has_plain_formula(node: Node) -> bool:
         return False
     try:
         Reader(guarded=True).argument(node.meta["val"])
-    except Error:
+    except SymbolicSizeError:
         return False
     return True
 
@@ -104,9 +104,7 @@ class Region:
             if examples is not None or not self._frozen_positions:
                 return self._remember(examples or [None] * len(self.inputs))
             self.build()[0].run_passes()
-        except Error:
-            if not self._symbols():
-                raise
+        except SymbolicSizeError:
             # Our rules could not prove what Dynamo's guards assure, so each set of sizes gets its own code.
             self._is_symbolic = False
             self.check_with_hints()

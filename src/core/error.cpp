@@ -13,10 +13,11 @@ std::string Place::str() const {
 
 Error::Error(const std::string& message) : Error(Place{}, message) {}
 
-Error::Error(Place place, const std::string& message)
+Error::Error(Place place, const std::string& message, Kind kind)
     : std::runtime_error(place.known() ? place.str() + ": " + message : message),
       place_(std::move(place)),
-      message_(message) {}
+      message_(message),
+      kind_(kind) {}
 
 void internal_error(std::string_view what, std::source_location where) {
   const std::string_view path = where.file_name();

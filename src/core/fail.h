@@ -21,6 +21,10 @@ template <typename... Args>
   throw Error(place, fmt::vformat(format, fmt::make_format_args(args...)));
 }
 
+[[noreturn]] inline void fail_on_symbol(const std::string& message) {
+  throw Error({}, message, Error::Kind::symbolic_size);
+}
+
 /// Reports our own mistake.
 [[noreturn]] void internal_error(std::string_view what, std::source_location where = std::source_location::current());
 

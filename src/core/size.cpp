@@ -180,7 +180,7 @@ Size Size::symbol(std::string name, const Size& begin, const Size& end) {
 }
 
 std::int64_t Size::constant() const {
-  if (terms_) fail("expected a constant size, found {}", str());
+  if (terms_) fail_on_symbol("expected a constant size, found " + str());
   return offset_;
 }
 
@@ -212,14 +212,16 @@ Size operator*(const Size& a, const Size& b) {
   if (b.is_constant()) return detail::scaled(a, offset_of(b));
   if (a.is_constant()) return detail::scaled(b, offset_of(a));
   constexpr std::size_t kMaxTerms = 4096;
-  if (terms_of(a).size() * terms_of(b).size() > kMaxTerms) fail("a size has more than {} terms", kMaxTerms);
+  if (terms_of(a).size() * terms_of(b).size() > kMaxTerms)
+    fail_on_symbol(fmt::format("a size has more than {} terms", kMaxTerms));
   Size result = a * offset_of(b) + SizeAccess::with_offset(b, 0) * offset_of(a);
   for (const Term& x : terms_of(a)) {
     for (const Term& y : terms_of(b)) {
       Sizes factors = detail::factors_of(x);
       for (Size& factor : detail::factors_of(y)) factors.push_back(std::move(factor));
       constexpr std::size_t kMaxDegree = 64;
-      if (factors.size() > kMaxDegree) fail("a size multiplies more than {} symbols", kMaxDegree);
+      if (factors.size() > kMaxDegree)
+        fail_on_symbol(fmt::format("a size multiplies more than {} symbols", kMaxDegree));
       result = result + detail::monomial(detail::checked_multiply(x.coefficient, y.coefficient), std::move(factors));
     }
   }

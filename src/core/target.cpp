@@ -2,57 +2,83 @@
 
 #include <algorithm>
 #include <array>
+#include <optional>
 
+#include "core/cpu_features.h"
 #include "core/fail.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 namespace tenfuse {
 namespace {
 
-#if defined(__x86_64__)
-constexpr const char* kHostTriple = "x86_64-linux-gnu";
-#else
-constexpr const char* kHostTriple = "aarch64-linux-gnu";
-#endif
+template <typename... Positions>
+constexpr std::uint32_t bits(Positions... positions) {
+  return ((1U << positions) | ...);
+}
 
-constexpr auto kAvx2Cpus = std::to_array<std::string_view>(
-    {"x86-64-v3", "haswell", "broadwell", "skylake", "alderlake", "znver1", "znver2", "znver3"});
-constexpr auto kAvx512Cpus = std::to_array<std::string_view>(
-    {"x86-64-v4", "skylake-avx512", "cascadelake", "icelake-server", "sapphirerapids", "znver4", "znver5"});
+constexpr auto kAvx2Tests = std::to_array<CpuTest>({
+    // SSE3, SSSE3, FMA, SSE4.1, SSE4.2, MOVBE, POPCNT, OSXSAVE, AVX and F16C.
+    {1, 0, CpuTest::ecx, bits(0, 9, 12, 19, 20, 22, 23, 27, 28, 29)},
+    {7, 0, CpuTest::ebx, bits(3, 5, 8)},     // BMI1, AVX2 and BMI2.
+    {0x80000001, 0, CpuTest::ecx, bits(5)},  // LZCNT.
+    {CpuTest::kXgetbv, 0, CpuTest::eax, bits(1, 2)},
+});
+constexpr CpuTest kAvx512Test{7, 0, CpuTest::ebx, bits(16, 17, 28, 30, 31)};  // F, DQ, CD, BW and VL.
+constexpr CpuTest kAvx512StateTest{CpuTest::kXgetbv, 0, CpuTest::eax, bits(5, 6, 7)};
+
+/// In the order of `Feature`.
+constexpr auto kFeatures = std::to_array<std::pair<const char*, CpuTest>>({
+    {"avxvnni", {7, 1, CpuTest::eax, bits(4)}},
+    {"avx512vnni", {7, 0, CpuTest::ecx, bits(11)}},
+    {"dotprod", {}},
+    {"i8mm", {}},
+});
+
+bool host_passes([[maybe_unused]] const CpuTest& test) {
+  std::array<unsigned, 4> words{};
+#if defined(__x86_64__)
+  if (test.leaf == CpuTest::kXgetbv) {
+    __asm__ volatile("xgetbv" : "=a"(words[0]), "=d"(words[3]) : "c"(0));
+  } else {
+    __get_cpuid_count(test.leaf, test.subleaf, words.data(), &words[1], &words[2], &words[3]);
+  }
+#endif
+  return (words.at(test.result) & test.mask) == test.mask;
+}
+
+/// `cpuid` is slow in a virtual machine, so it is asked once.
+const std::optional<Target>& best_host() {
+  static const auto& best = *new auto([]() -> std::optional<Target> {
+    for (const InstructionSet set : {InstructionSet::avx512, InstructionSet::avx2, InstructionSet::neon}) {
+      const Target target{kHostTriple, level_of(set), set};
+      const bool is_ours = target.triple.starts_with("aarch64") == (set == InstructionSet::neon);
+      if (is_ours && std::ranges::all_of(cpu_tests_for(target), host_passes)) return target;
+    }
+    return std::nullopt;
+  }());
+  return best;
+}
 
 }  // namespace
 
-bool Target::has_host() {
-#if defined(__x86_64__)
-  return __builtin_cpu_supports("x86-64-v3") != 0;
-#else
-  return true;
-#endif
+std::vector<CpuTest> cpu_tests_for(const Target& target) {
+  if (target.instruction_set == InstructionSet::neon) return {};
+  std::vector<CpuTest> tests(kAvx2Tests.begin(), kAvx2Tests.end());
+  if (target.instruction_set == InstructionSet::avx512) tests.insert(tests.end(), {kAvx512Test, kAvx512StateTest});
+  for (const Feature feature : target.features) tests.push_back(kFeatures.at(static_cast<std::size_t>(feature)).second);
+  return tests;
 }
+
+const char* name_of(Feature feature) { return kFeatures.at(static_cast<std::size_t>(feature)).first; }
+
+bool Target::has_host() { return best_host().has_value(); }
 
 Target Target::host() {
   if (!has_host()) fail("this processor lacks part of x86-64-v3 (AVX2, FMA, F16C, BMI2), which tenfuse needs");
-#if defined(__x86_64__)
-  if (__builtin_cpu_supports("x86-64-v4")) return named(kHostTriple, "x86-64-v4");
-#endif
-  return named(kHostTriple);
-}
-
-Target Target::named(const std::string& triple, const std::string& cpu) {
-  const std::string full = triple.empty() ? kHostTriple : triple;
-  const std::string architecture = full.substr(0, full.find('-'));
-  if (architecture == "aarch64" || architecture == "arm64") {
-    return {full, cpu.empty() ? "generic" : cpu, InstructionSet::neon};
-  }
-  if (architecture != "x86_64") {
-    fail("unknown target '{}': expected a triple for x86_64 or aarch64, such as aarch64-linux-gnu", full);
-  }
-  if (cpu.empty()) return {full, "x86-64-v3", InstructionSet::avx2};
-  if (std::ranges::count(kAvx2Cpus, cpu) != 0) return {full, cpu, InstructionSet::avx2};
-  if (std::ranges::count(kAvx512Cpus, cpu) != 0) return {full, cpu, InstructionSet::avx512};
-  std::string known;
-  for (const auto name : kAvx2Cpus) known += fmt::format("{}, ", name);
-  for (const auto name : kAvx512Cpus) known += fmt::format("{}, ", name);
-  fail("unknown CPU '{}' for {}: expected one of {}", cpu, full, known.substr(0, known.size() - 2));
+  return *best_host();
 }
 
 int Target::lanes() const {

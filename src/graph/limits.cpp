@@ -27,8 +27,9 @@ void check_text_bytes(std::size_t bytes, const std::string& file) {
 void require_within_limits(const Size& size) {
   int budget = kMaxSizeTermsInAll;
   if (fits(size, 0, budget)) return;
-  fail("a symbolic size has at most {} terms, or {} with those inside them, and nests at most {} deep", kMaxSizeTerms,
-       kMaxSizeTermsInAll, kMaxNesting);
+  fail_on_symbol(
+      fmt::format("a symbolic size has at most {} terms, or {} with those inside them, and nests at most {} deep",
+                  kMaxSizeTerms, kMaxSizeTermsInAll, kMaxNesting));
 }
 
 }  // namespace tenfuse::ir

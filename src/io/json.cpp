@@ -2,31 +2,54 @@
 
 #include <limits>
 #include <nlohmann/json.hpp>
-#include <sstream>
 
 #include "core/fail.h"
 
 namespace tenfuse::io {
 namespace {
 
-/// Those who walk the parser's result recurse, and a value of two bytes can take a hundred in memory.
-void check_depth_and_count(std::string_view text, const std::string& name) {
-  int depth = 0;
-  std::size_t values = 0;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    const char c = text[i];
-    if ((c == ',' || c == '[' || c == '{') && ++values > kMaxJsonValues) {
-      fail("{} has more than {} values", name, kMaxJsonValues);
-    }
-    if (c == '"') {
-      for (++i; i < text.size() && text[i] != '"'; ++i) i += text[i] == '\\' ? 1 : 0;
-    } else if (c == '[' || c == '{') {
-      if (++depth > kMaxJsonDepth) fail("{} is nested more than {} deep", name, kMaxJsonDepth);
-    } else if (c == ']' || c == '}') {
-      --depth;
-    }
+/// Takes the parser's events, and stops at the limits: those who walk the result recurse, and a value of two bytes can
+/// take a hundred in memory. The parser's own callback would take time quadratic in an array's length.
+class Builder final : public nlohmann::json::json_sax_t {
+ public:
+  using Json = nlohmann::json;
+
+  Builder(Json& root, const std::string& name) : next_(&root), name_(name) {}
+
+  bool null() override { return add(nullptr); }
+  bool boolean(bool value) override { return add(value); }
+  bool number_integer(number_integer_t value) override { return add(value); }
+  bool number_unsigned(number_unsigned_t value) override { return add(value); }
+  bool number_float(number_float_t value, const string_t& /*text*/) override { return add(value); }
+  bool string(string_t& value) override { return add(std::move(value)); }
+  bool binary(binary_t& /*value*/) override { return false; }
+  bool start_object(std::size_t /*count*/) override { return add(Json::object()); }
+  bool start_array(std::size_t /*count*/) override { return add(Json::array()); }
+  bool key(string_t& name) override { return (next_ = &(*open_.back())[std::move(name)]) != nullptr; }
+  bool end_array() override { return end_object(); }
+  bool end_object() override {
+    open_.pop_back();
+    return true;
   }
-}
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/, const Json::exception& error) override {
+    fail("damaged: {} is not JSON: {:.200}", name_, error.what());
+  }
+
+ private:
+  bool add(Json value) {
+    if (++count_ > kMaxJsonValues) fail("{} has more than {} values", name_, kMaxJsonValues);
+    if (!open_.empty() && open_.back()->is_array()) next_ = &open_.back()->emplace_back();
+    *next_ = std::move(value);
+    if (next_->is_structured()) open_.push_back(next_);
+    if (std::ssize(open_) > kMaxJsonDepth) fail("{} is nested more than {} deep", name_, kMaxJsonDepth);
+    return true;
+  }
+
+  Json* next_;
+  const std::string& name_;
+  std::vector<Json*> open_;
+  std::size_t count_ = 0;
+};
 
 /// The library's destructor allocates for a container that is not empty, which ends the process when memory is out.
 void empty_from_the_leaves(nlohmann::json& value) {
@@ -119,15 +142,8 @@ std::string Json::dump() const { return value_->dump(); }
 JsonDocument::JsonDocument(std::string_view text, std::string name)
     : root_(new nlohmann::json, destroy), name_(std::move(name)) {
   check_json_bytes(text.size(), name_);
-  check_depth_and_count(text, name_);
-  // Only a stream is parsed in place, so that a result left half built is ours to destroy.
-  std::istringstream stream{std::string(text)};
-  try {
-    stream >> *root_;
-  } catch (const nlohmann::json::exception& error) {
-    fail("damaged: {} is not JSON: {:.200}", name_, error.what());
-  }
-  if (!(stream >> std::ws).eof()) fail("damaged: {} has more text after its JSON", name_);
+  Builder builder(*root_, name_);
+  nlohmann::json::sax_parse(text, &builder);
 }
 
 std::string json_string(const std::string& text) {

@@ -1,7 +1,7 @@
 #include "io/zip.h"
 
 #include <libdeflate.h>
-#include <zip.h>
+#include <minizip/unzip.h>
 
 #include "core/fail.h"
 
@@ -22,25 +22,21 @@ std::uint32_t checksum_of(const File& entry) {
 
 }  // namespace
 
-ZipArchive::ZipArchive(File file) : file_(std::move(file)), archive_(nullptr, zip_discard) {
-  zip_error_t error;
-  zip_error_init(&error);
-  const std::unique_ptr<zip_error_t, void (*)(zip_error_t*)> release(&error, zip_error_fini);
-  source_ = zip_source_buffer_create(file_.bytes.data(), file_.bytes.size(), 0, &error);
-  if (source_ != nullptr) archive_.reset(zip_open_from_source(source_, ZIP_RDONLY, &error));
-  if (!archive_) {
-    zip_source_free(source_);
-    fail("the archive is damaged or cut short ({}); save or copy it again", zip_error_strerror(&error));
+ZipArchive::ZipArchive(File file) : file_(std::move(file)), archive_(nullptr, unzClose) {
+  zlib_filefunc64_def access;
+  fill_fopen64_filefunc(&access);
+  access.zopen64_file = [](void* /*opaque*/, const void* source, int /*mode*/) -> void* {
+    const std::string_view bytes = static_cast<const File*>(source)->bytes;
+    return fmemopen(const_cast<char*>(bytes.data()), bytes.size(), "r");
+  };
+  archive_.reset(unzOpen2_64(&file_, &access));
+  int status = archive_ ? unzGoToFirstFile(archive_.get()) : UNZ_BADZIPFILE;
+  std::string name(UINT16_MAX, '\0');
+  for (unz_file_info64 info; status == UNZ_OK; status = unzGoToNextFile(archive_.get())) {
+    unzGetCurrentFileInfo64(archive_.get(), &info, name.data(), name.size(), nullptr, 0, nullptr, 0);
+    entries_.emplace(name.substr(0, info.size_filename), Entry{unzGetOffset64(archive_.get()), info.uncompressed_size});
   }
-  const zip_int64_t count = zip_get_num_entries(archive_.get(), 0);
-  for (zip_int64_t index = 0; index < count; ++index) {
-    if (const char* name = zip_get_name(archive_.get(), index, ZIP_FL_ENC_RAW)) entries_.emplace(name, index);
-  }
-}
-
-std::uint64_t ZipArchive::size_of(const std::string& name) const {
-  zip_stat_t status;
-  return zip_stat_index(archive_.get(), entries_.at(name), 0, &status) == 0 ? status.size : 0;
+  if (status != UNZ_END_OF_LIST_OF_FILE) fail("the archive is damaged or cut short; save or copy it again");
 }
 
 const File& ZipArchive::read(const std::string& name) {
@@ -50,35 +46,31 @@ const File& ZipArchive::read(const std::string& name) {
   return extracted_.emplace(name, extract(name, entry->second)).first->second;
 }
 
-File ZipArchive::extract(const std::string& name, std::uint64_t index) {
+File ZipArchive::extract(const std::string& name, const Entry& listed) {
   const auto check = [&](bool is_intact) {
     if (!is_intact) fail("the archive is damaged in {}; save or copy it again", name);
   };
-  zip_stat_t status;
-  check(zip_stat_index(archive_.get(), index, 0, &status) == 0);
-  const std::unique_ptr<zip_file_t, int (*)(zip_file_t*)> stream(zip_fopen_index(archive_.get(), index, 0), zip_fclose);
-  check(stream != nullptr);
+  unz_file_info64 info;
+  check(unzSetOffset64(archive_.get(), listed.offset) == UNZ_OK && unzOpenCurrentFile(archive_.get()) == UNZ_OK &&
+        unzGetCurrentFileInfo64(archive_.get(), &info, nullptr, 0, nullptr, 0, nullptr, 0) == UNZ_OK);
 
   File entry;
-  if (status.comp_method == ZIP_CM_STORE && status.size > 0) {
-    // libzip does not tell where an entry begins, but reading its first byte leaves the source just after it.
-    char first = 0;
-    check(zip_fread(stream.get(), &first, 1) == 1);
-    const auto begin = static_cast<std::size_t>(zip_source_tell(source_) - 1);
-    check(begin < file_.bytes.size() && status.size <= file_.bytes.size() - begin);
-    entry = {name, file_.bytes.substr(begin, status.size), file_.storage};
+  if (info.compression_method == Z_NO_COMPRESSION) {
+    const std::size_t begin = unzGetCurrentFileZStreamPos64(archive_.get());
+    check(begin <= file_.bytes.size() && listed.bytes <= file_.bytes.size() - begin);
+    entry = {name, file_.bytes.substr(begin, listed.bytes), file_.storage};
   } else {
-    if (status.size > kMaxInflatedBytes - inflated_bytes_) {
+    if (listed.bytes > kMaxInflatedBytes - inflated_bytes_) {
       fail("the archive's compressed entries hold more than {} MiB; use it as torch.export.save wrote it, uncompressed",
            kMaxInflatedBytes >> 20U);
     }
-    inflated_bytes_ += status.size;
-    std::string bytes(status.size, '\0');
-    check(std::cmp_equal(zip_fread(stream.get(), bytes.data(), bytes.size()), bytes.size()));
+    inflated_bytes_ += listed.bytes;
+    std::string bytes(listed.bytes, '\0');
+    check(std::cmp_equal(unzReadCurrentFile(archive_.get(), bytes.data(), bytes.size()), bytes.size()));
     entry = file_of(name, std::move(bytes));
   }
   // PyTorch writes 0 when it is told to skip checksums.
-  check(status.crc == 0 || status.crc == checksum_of(entry));
+  check(info.crc == 0 || info.crc == checksum_of(entry));
   return entry;
 }
 

@@ -45,12 +45,12 @@ BlockedSum::BlockedSum(const Sizes& inner_axes, DType dtype) : terms(inner_axes)
   for (const auto& [axis, position] : of_terms.positions) positions.emplace_back(axis, into_groups(position));
 }
 
-Stmt sum_in_blocks(const Sizes& inner_axes, const Expr& left, const Expr& right, const std::string& name,
+Stmt sum_in_blocks(const Contraction& contraction, const std::string& name,
                    const std::function<Stmt(const Sizes&, Stmt)>& over_terms,
                    const std::function<Stmt(const Expr&)>& finish) {
-  const BlockedSum order(inner_axes, left.dtype());
-  const Buffer sum(name, left.dtype(), {});
-  const Stmt step = substitute(make_store(sum, {}, fma(left, right, sum())), order.positions);
+  const Buffer sum(name, contraction.left.dtype(), {});
+  const BlockedSum order(contraction.inner_axes, sum.dtype());
+  const Stmt step = substitute(make_store(sum, {}, fma(contraction.left, contraction.right, sum())), order.positions);
   Buffer result = sum;
   Stmt compute = make_block({make_store(sum, {}, 0), over_terms(order.terms, step)});
   for (const Sizes& level : {order.blocks, order.groups}) {

@@ -3,7 +3,7 @@
 // The order of a contraction's sum. One accumulator would err in proportion to the number of terms, so a float sum has
 // three levels, each from zero and in order: terms make a block, blocks a group, and groups the result.
 
-#include "loops/stmt.h"
+#include "loops/definition.h"
 
 namespace tenfuse {
 
@@ -30,7 +30,7 @@ inline constexpr double kEmptySum = -0.0;
 
 /// One element of a contraction, and then what `finish` makes of it. `over_terms` puts the loops of a block around a
 /// statement. The accumulators' names begin with `name`.
-Stmt sum_in_blocks(const Sizes& inner_axes, const Expr& left, const Expr& right, const std::string& name,
+Stmt sum_in_blocks(const Contraction& contraction, const std::string& name,
                    const std::function<Stmt(const Sizes&, Stmt)>& over_terms,
                    const std::function<Stmt(const Expr&)>& finish);
 

@@ -19,6 +19,7 @@ Combiner::Combiner(const Reducer& reducer, DType term) : identity(reducer.identi
 }
 
 Expr Combiner::combine(const Expr& accumulator, const Expr& term) const {
+  if (!defined()) return term;
   return Rewriter([&](const Expr& x) {
     if (x->op != Op::parameter) return x;
     return x->value.as_integer() == 0 ? accumulator : term;

@@ -17,6 +17,7 @@ struct Combiner {
   Combiner(const Reducer& reducer) : Combiner(reducer, reducer.identity.dtype()) {}
 
   bool defined() const { return formula.defined(); }
+  /// With no formula, the term.
   Expr combine(const Expr& accumulator, const Expr& term) const;
 };
 

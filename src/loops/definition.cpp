@@ -1,6 +1,7 @@
 #include "loops/definition.h"
 
 #include <algorithm>
+#include <array>
 #include <bit>
 #include <limits>
 #include <unordered_set>
@@ -25,15 +26,25 @@ Expr extreme_value(DType dtype, bool highest) {
   return cast(dtype, highest ? largest : -largest - 1);
 }
 
-Stmt scan_loops(const Buffer& buffer) {
-  const Definition& definition = *buffer->definition;
-  Sizes outer = definition.axes;
-  outer.erase(outer.begin() + definition.scan_axis);
-  const Buffer running(buffer.name() + ".running", definition.reducer.identity.dtype(), {});
-  const Stmt step = make_block({make_store(running, {}, definition.reducer.combine(running(), definition.value)),
-                                make_store(buffer, definition.axes, cast(buffer.dtype(), running()))});
-  return make_loops(outer, make_allocate(running, make_block({make_store(running, {}, definition.reducer.identity),
-                                                              make_for(definition.axes[definition.scan_axis], step)})));
+/// What the functions that serve every form need of one.
+struct Parts {
+  std::array<Expr*, 5> expressions{};
+  Sizes* inner_axes = nullptr;
+  Sizes* target = nullptr;
+  std::span<Buffer> operands;
+};
+
+Parts parts_of(Pointwise& x) { return {{&x.value}}; }
+Parts parts_of(Reduction& x) { return {{&x.term, &x.reducer.identity, &x.reducer.formula}, &x.inner_axes}; }
+Parts parts_of(Contraction& x) { return {{&x.left, &x.right}, &x.inner_axes}; }
+Parts parts_of(Attention& x) { return {{&x.query, &x.key, &x.value, &x.scale, &x.bias}}; }
+Parts parts_of(Scan& x) { return {{&x.term, &x.reducer.identity, &x.reducer.formula}}; }
+Parts parts_of(Update& x) { return {{&x.value, &x.reducer.formula}, &x.inner_axes, &x.target, {&x.base, 1}}; }
+Parts parts_of(Routine& x) { return {.operands = x.operands}; }
+
+/// Only who may change the definition writes through them.
+Parts parts_of(const Definition& definition) {
+  return std::visit([](auto& form) { return parts_of(form); }, const_cast<Definition&>(definition).form);
 }
 
 }  // namespace
@@ -61,86 +72,98 @@ Buffer define(std::string name, DType dtype, Definition definition, Sizes stride
   BufferNode node{std::move(name), dtype};
   for (const Size& axis : definition.axes) node.sizes.push_back(axis.end());
   node.strides = strides.empty() ? contiguous_strides(node.sizes) : std::move(strides);
-  if (definition.value.defined()) {
-    if (definition.value->is_literal) definition.value = cast(dtype, definition.value);
-    node.hash = definition.value->hash;
+  const Parts parts = parts_of(definition);
+  if (Expr* term = parts.expressions[0]) {
+    if ((*term)->is_literal) *term = cast(dtype, *term);
+    node.hash = (*term)->hash;
   }
-  for (const Buffer& operand : definition.operands) node.hash = mix(node.hash, operand->hash);
-  if (definition.factor.defined()) node.hash = mix(node.hash, definition.factor->hash);
+  for (const Buffer& operand : parts.operands) node.hash = mix(node.hash, operand->hash);
+  if (const auto* contraction = definition.as<Contraction>()) node.hash = mix(node.hash, contraction->right->hash);
   node.definition = std::make_shared<const Definition>(std::move(definition));
   return make_buffer(std::move(node));
 }
 
 Buffer compute(std::string name, Sizes sizes, const std::function<Expr(const Sizes&)>& element) {
-  Definition definition{.axes = make_axes(sizes, "i")};
-  definition.value = element(definition.axes);
-  const DType dtype = definition.value.dtype();
-  return define(std::move(name), dtype, std::move(definition));
+  const Sizes axes = make_axes(sizes, "i");
+  const Expr value = element(axes);
+  return define(std::move(name), value.dtype(), {axes, Pointwise{value}});
 }
 
 Buffer reduce(std::string name, Sizes sizes, const Sizes& extents, Reducer reducer,
               const std::function<Expr(const Sizes&, const Sizes&)>& term) {
-  Definition definition{
-      .kind = Definition::Kind::reduction, .axes = make_axes(sizes, "i"), .inner_axes = make_axes(extents, "r")};
-  definition.value = term(definition.axes, definition.inner_axes);
+  const Sizes axes = make_axes(sizes, "i");
+  Reduction reduction{make_axes(extents, "r")};
+  reduction.term = term(axes, reduction.inner_axes);
   if (!reducer.identity.defined() || !reducer.combine)
     fail("the reducer of {} lacks its identity or its function", name);
-  if (reducer.identity->is_literal) reducer.identity = cast(definition.value.dtype(), reducer.identity);
+  if (reducer.identity->is_literal) reducer.identity = cast(reduction.term.dtype(), reducer.identity);
   const DType dtype = reducer.identity.dtype();
-  definition.reducer = Combiner(reducer, definition.value.dtype());
-  if (const DType combined = definition.reducer.formula.dtype(); combined != dtype) {
+  reduction.reducer = Combiner(reducer, reduction.term.dtype());
+  if (const DType combined = reduction.reducer.formula.dtype(); combined != dtype) {
     fail("the reducer of {} starts as {} but gives {}", name, name_of(dtype), name_of(combined));
   }
-  return define(std::move(name), dtype, std::move(definition));
+  return define(std::move(name), dtype, {axes, std::move(reduction)});
 }
 
 Buffer external_call(const Buffer& result, ExternalFunction function, std::vector<Buffer> operands, Sizes sizes) {
   if (!function) fail("the external call for {} has no function", result.name());
   return define(result.name(), result.dtype(),
-                {.kind = Definition::Kind::external,
-                 .axes = make_axes(result.sizes(), "i"),
-                 .operands = std::move(operands),
-                 .function = function,
-                 .sizes = std::move(sizes)},
+                {make_axes(result.sizes(), "i"), Routine{function, std::move(operands), std::move(sizes)}},
                 result.strides());
 }
 
+Sizes inner_axes_of(const Definition& definition) {
+  if (const auto* attention = definition.as<Attention>()) return {attention->key_axis, attention->depth_axis};
+  const Sizes* axes = parts_of(definition).inner_axes;
+  return axes != nullptr ? *axes : Sizes();
+}
+
+Expr term_of(const Definition& definition) {
+  return definition.is<Routine>() ? Expr() : *parts_of(definition).expressions[0];
+}
+
+std::span<const Buffer> operands_of(const Definition& definition) { return parts_of(definition).operands; }
+
+void replace_operands(Definition& definition, const std::function<Buffer(const Buffer&)>& replace) {
+  for (Buffer& operand : parts_of(definition).operands) operand = replace(operand);
+}
+
 std::vector<Expr> expressions_of(const Definition& definition) {
-  std::vector<Expr> expressions{definition.value, definition.factor, definition.reducer.identity,
-                                definition.reducer.formula};
-  std::erase_if(expressions, [](const Expr& expr) { return !expr.defined(); });
-  for (const Size& axis : definition.inner_axes) {
+  const Parts parts = parts_of(definition);
+  std::vector<Expr> expressions;
+  for (const Expr* expr : parts.expressions) {
+    if (expr != nullptr && expr->defined()) expressions.push_back(*expr);
+  }
+  for (const Size& axis : parts.inner_axes != nullptr ? std::span(*parts.inner_axes) : std::span<Size>()) {
     if (has_opaque(axis.end())) expressions.emplace_back(axis.end());
   }
-  for (const Size& index : definition.target) {
-    if (has_opaque(index)) expressions.emplace_back(index);
-  }
+  if (parts.target != nullptr) std::ranges::copy_if(*parts.target, std::back_inserter(expressions), has_opaque);
   return expressions;
 }
 
 void rewrite(Definition& definition, Rewriter& rewriter) {
-  for (Expr* expr :
-       {&definition.value, &definition.factor, &definition.reducer.identity, &definition.reducer.formula}) {
-    if (expr->defined()) *expr = rewriter(*expr);
+  const Parts parts = parts_of(definition);
+  for (Expr* expr : parts.expressions) {
+    if (expr != nullptr && expr->defined()) *expr = rewriter(*expr);
   }
-  definition.inner_axes = rewriter(definition.inner_axes);
-  definition.target = rewriter(definition.target);
+  for (Sizes* sizes : {parts.inner_axes, parts.target}) {
+    if (sizes != nullptr) *sizes = rewriter(*sizes);
+  }
 }
 
-std::vector<Buffer> producers_of(const Buffer& buffer) {
-  if (!buffer->definition) return {};
-  std::vector<Buffer> producers;
+void for_each_expr(const Definition& definition, const std::function<void(const Expr&)>& visit) {
+  for (const Expr& root : expressions_of(definition)) for_each_expr(root, visit);
+}
+
+std::vector<Buffer> reads_of(const Definition& definition) {
+  std::vector<Buffer> reads;
   std::unordered_set<Buffer, BufferHash> seen;
-  const auto add = [&](const Buffer& producer) {
-    if (seen.insert(producer).second) producers.push_back(producer);
+  const auto add = [&](const Buffer& read) {
+    if (read.defined() && seen.insert(read).second) reads.push_back(read);
   };
-  for (const Buffer& operand : buffer->definition->operands) add(operand);
-  for (const Expr& root : expressions_of(*buffer->definition)) {
-    for_each_expr(root, [&](const Expr& expr) {
-      if (expr->op == Op::load) add(expr->buffer);
-    });
-  }
-  return producers;
+  std::ranges::for_each(operands_of(definition), add);
+  for_each_expr(definition, [&](const Expr& expr) { add(expr->buffer); });
+  return reads;
 }
 
 std::vector<Buffer> topological_order(const std::vector<Buffer>& roots,
@@ -162,15 +185,15 @@ std::vector<Buffer> topological_order(const std::vector<Buffer>& roots,
     }
     const Buffer producer = top.producers[top.next++];
     if ((!known || !known(producer)) && seen.insert(producer).second)
-      stack.push_back({producer, producers_of(producer)});
+      stack.push_back({producer, producer->definition ? reads_of(*producer->definition) : std::vector<Buffer>()});
   }
   return order;
 }
 
-Stmt reduce_in_lanes(const Definition& definition, const std::string& name, LoopKind kind,
+Stmt reduce_in_lanes(const Reduction& reduction, const std::string& name, LoopKind kind,
                      const std::function<Stmt(const Expr&)>& finish, const Stmt& before_term) {
-  const Size& axis = definition.inner_axes.at(0);
-  const Combiner& reducer = definition.reducer;
+  const Size& axis = reduction.inner_axes.at(0);
+  const Combiner& reducer = reduction.reducer;
   const Size count = max(axis.end(), 0);
   // Accumulators that take no term would only pass the others on.
   const auto most = static_cast<std::uint64_t>(std::clamp<std::int64_t>(interval_of(count).high, 2, kReductionLanes));
@@ -190,7 +213,7 @@ Stmt reduce_in_lanes(const Definition& definition, const std::string& name, Loop
 
   const auto accumulate = [&](const Buffer& into, const Size& first, const Size& extent) {
     return over_lanes(extent, width, [&](const Size& lane) {
-      const Stmt step = make_store(into, {lane}, reducer.combine(into(lane), definition.value));
+      const Stmt step = make_store(into, {lane}, reducer.combine(into(lane), reduction.term));
       return substitute(before_term ? make_block({before_term, step}) : step, {{axis, first + lane}});
     });
   };
@@ -219,35 +242,42 @@ Stmt reduce_in_lanes(const Definition& definition, const std::string& name, Loop
   return make_allocate(total, make_block(std::move(steps)));
 }
 
+Stmt scan_along(const Definition& definition, const Buffer& running, const std::function<Stmt(const Expr&)>& store) {
+  const auto& [axis, term, reducer] = std::get<Scan>(definition.form);
+  const Stmt step = make_block({make_store(running, {}, reducer.combine(running(), term)), store(running())});
+  return make_allocate(running,
+                       make_block({make_store(running, {}, reducer.identity), make_for(definition.axes[axis], step)}));
+}
+
 Stmt loops_of(const Buffer& buffer) {
   const Definition& definition = *buffer->definition;
   const Sizes& axes = definition.axes;
-  const auto store = [&](const Expr& result) { return make_store(buffer, axes, result); };
-  const Combiner& reducer = definition.reducer;
-  switch (definition.kind) {
-    case Definition::Kind::pointwise: return make_loops(axes, store(definition.value));
-    case Definition::Kind::reduction: {
-      if (definition.order == ReductionOrder::lanes)
-        return make_loops(axes, reduce_in_lanes(definition, buffer.name() + ".lanes", LoopKind::serial, store));
-      const Stmt terms = make_loops(definition.inner_axes, store(reducer.combine(buffer.at(axes), definition.value)));
-      return make_loops(axes, make_block({store(reducer.identity), terms}));
-    }
-    case Definition::Kind::contraction:
-      return make_loops(axes, sum_in_blocks(definition.inner_axes, definition.value, definition.factor,
-                                            buffer.name() + ".sum", make_loops, store));
-    case Definition::Kind::scan: return scan_loops(buffer);
-    case Definition::Kind::update: {
-      const Expr written =
-          reducer.defined() ? reducer.combine(buffer.at(definition.target), definition.value) : definition.value;
-      return make_block({make_loops(axes, make_store(buffer, axes, definition.operands.at(0).at(axes))),
-                         make_loops(definition.inner_axes, make_store(buffer, definition.target, written))});
-    }
-    default: {
-      Call call{definition.function, {buffer}, definition.sizes};
-      call.buffers.insert(call.buffers.end(), definition.operands.begin(), definition.operands.end());
-      return make_stmt({std::move(call)});
-    }
+  const auto store = [&](const Expr& result) { return make_store(buffer, axes, cast(buffer.dtype(), result)); };
+  if (const auto* reduction = definition.as<Reduction>()) {
+    const auto& [inner_axes, term, reducer, order] = *reduction;
+    if (order == ReductionOrder::lanes)
+      return make_loops(axes, reduce_in_lanes(*reduction, buffer.name() + ".lanes", LoopKind::serial, store));
+    const Stmt terms = make_loops(inner_axes, store(reducer.combine(buffer.at(axes), term)));
+    return make_loops(axes, make_block({store(reducer.identity), terms}));
   }
+  if (const auto* contraction = definition.as<Contraction>())
+    return make_loops(axes, sum_in_blocks(*contraction, buffer.name() + ".sum", make_loops, store));
+  if (const auto* scan = definition.as<Scan>()) {
+    Sizes outer = axes;
+    outer.erase(outer.begin() + scan->axis);
+    return make_loops(outer, scan_along(definition, {buffer.name() + ".running", scan->term.dtype(), {}}, store));
+  }
+  if (const auto* update = definition.as<Update>()) {
+    const Expr written = update->reducer.combine(buffer.at(update->target), update->value);
+    return make_block({make_loops(axes, store(update->base.at(axes))),
+                       make_loops(update->inner_axes, make_store(buffer, update->target, written))});
+  }
+  if (const auto* routine = definition.as<Routine>()) {
+    Call call{routine->function, routine->operands, routine->sizes};
+    call.buffers.insert(call.buffers.begin(), buffer);
+    return make_stmt({std::move(call)});
+  }
+  return make_loops(axes, store(term_of(definition)));
 }
 
 }  // namespace tenfuse

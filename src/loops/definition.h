@@ -9,6 +9,10 @@ namespace tenfuse {
 
 /// Partial results that a reduction in `ReductionOrder::lanes` keeps, on every machine.
 inline constexpr int kReductionLanes = 32;
+/// Attention takes its keys in blocks of so many.
+inline constexpr std::int64_t kKeyBlock = 132;
+/// A causal query weighs the masked keys, by 0, up to a multiple of this.
+inline constexpr std::int64_t kCausalStep = 32;
 
 enum class ReductionOrder : std::uint8_t {
   /// One accumulator takes the terms in row-major order.
@@ -18,41 +22,25 @@ enum class ReductionOrder : std::uint8_t {
   lanes,
 };
 
-struct Attention;
-
-struct Definition {
-  enum class Kind : std::uint8_t {
-    /// `value`.
-    pointwise,
-    /// `value` combined by `reducer` over `inner_axes`, in `order`.
-    reduction,
-    /// `sum = fma(value, factor, sum)` over `inner_axes`, in the order of `BlockedSum`.
-    contraction,
-    /// `value` combined by `reducer` along `axes[scan_axis]`, up to and including each position.
-    scan,
-    /// A copy of `operands[0]`; then, over `inner_axes` in row-major order, `value` is written at `target`, or
-    /// combined with what is there where `reducer` is defined.
-    update,
-    /// Filled by `function` from `operands` and `sizes`.
-    external,
-  };
-
-  Kind kind = Kind::pointwise;
-  /// One symbol for each of the buffer's axes.
-  Sizes axes;
-  /// Symbols whose ranges begin at 0. An end may depend on `axes`, on earlier inner axes and on data.
-  Sizes inner_axes;
+struct Pointwise {
   Expr value;
-  Expr factor;
+};
+
+/// Inner axes are symbols whose ranges begin at 0. An end may depend on the axes, on earlier inner axes and on data.
+struct Reduction {
+  Sizes inner_axes;
+  Expr term;
   Combiner reducer;
   ReductionOrder order = ReductionOrder::sequential;
-  int scan_axis = 0;
-  Sizes target;
-  /// No two iterations of an update have the same target.
-  bool distinct_targets = false;
-  std::vector<Buffer> operands;
-  ExternalFunction function = nullptr;
-  Sizes sizes;
+};
+
+struct Attention;
+
+/// `sum = fma(left, right, sum)` over `inner_axes`, in the order of `BlockedSum`.
+struct Contraction {
+  Sizes inner_axes;
+  Expr left;
+  Expr right;
   /// Set where this buffer is the result of an attention, which a schedule may then compute block by block.
   std::shared_ptr<const Attention> attention;
 };
@@ -76,6 +64,47 @@ struct Attention {
   bool causal = false;
 };
 
+/// The terms along `axis`, combined up to and including each position.
+struct Scan {
+  int axis = 0;
+  Expr term;
+  Combiner reducer;
+};
+
+/// A copy of `base`; then, over `inner_axes` in row-major order, `value` is written at `target`, or combined with what
+/// is there where `reducer` is defined.
+struct Update {
+  Buffer base;
+  Sizes inner_axes;
+  Sizes target;
+  Expr value;
+  Combiner reducer;
+  /// No two iterations have the same target.
+  bool distinct_targets = false;
+};
+
+/// Fills the whole buffer at once.
+struct Routine {
+  ExternalFunction function = nullptr;
+  std::vector<Buffer> operands;
+  Sizes sizes;
+};
+
+struct Definition {
+  /// One symbol for each of the buffer's axes.
+  Sizes axes;
+  std::variant<Pointwise, Reduction, Contraction, Attention, Scan, Update, Routine> form;
+
+  template <typename Form>
+  const Form* as() const {
+    return std::get_if<Form>(&form);
+  }
+  template <typename... Forms>
+  bool is() const {
+    return (std::holds_alternative<Forms>(form) || ...);
+  }
+};
+
 /// Symbols `prefix0`, `prefix1`, ... that range from 0 to each size. Axes use the prefix "i", inner axes "r".
 Sizes make_axes(const Sizes& sizes, std::string_view prefix);
 
@@ -83,12 +112,20 @@ Sizes make_axes(const Sizes& sizes, std::string_view prefix);
 /// those that eager's result would have.
 Buffer define(std::string name, DType dtype, Definition definition, Sizes strides = {});
 
+/// The axes that are summed or stepped over for each element.
+Sizes inner_axes_of(const Definition& definition);
+/// The first expression that its innermost loop evaluates, if it has one.
+Expr term_of(const Definition& definition);
+/// The buffers that it takes whole, and not by loads.
+std::span<const Buffer> operands_of(const Definition& definition);
+void replace_operands(Definition& definition, const std::function<Buffer(const Buffer&)>& replace);
 /// Every expression that the definition evaluates, data-dependent bounds and targets included.
 std::vector<Expr> expressions_of(const Definition& definition);
+void for_each_expr(const Definition& definition, const std::function<void(const Expr&)>& visit);
 void rewrite(Definition& definition, Rewriter& rewriter);
 
 /// The buffers that a definition reads directly, each once.
-std::vector<Buffer> producers_of(const Buffer& buffer);
+std::vector<Buffer> reads_of(const Definition& definition);
 
 /// `roots` and all that they read, producers first. Buffers for which `known` holds are left out and not entered.
 std::vector<Buffer> topological_order(const std::vector<Buffer>& roots,
@@ -96,8 +133,11 @@ std::vector<Buffer> topological_order(const std::vector<Buffer>& roots,
 
 /// One element of a reduction in `ReductionOrder::lanes`, and then what `finish` makes of it. The loops over the lanes
 /// are of this `kind`; the accumulators' names begin with `name`. `before_term`, if any, runs for each term first.
-Stmt reduce_in_lanes(const Definition& definition, const std::string& name, LoopKind kind,
+Stmt reduce_in_lanes(const Reduction& reduction, const std::string& name, LoopKind kind,
                      const std::function<Stmt(const Expr&)>& finish, const Stmt& before_term = nullptr);
+
+/// The loop along a scan's axis, with `store` for each result.
+Stmt scan_along(const Definition& definition, const Buffer& running, const std::function<Stmt(const Expr&)>& store);
 
 /// The plain loops that fill a computed buffer, in the order that its definition states.
 Stmt loops_of(const Buffer& buffer);

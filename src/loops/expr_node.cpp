@@ -151,6 +151,12 @@ Buffer make_buffer(BufferNode node) {
   return Buffer(std::make_shared<const BufferNode>(std::move(node)));
 }
 
+Buffer as_tile(const Buffer& buffer) {
+  auto node = std::make_shared<BufferNode>(*buffer.node());
+  node->is_tile = true;
+  return Buffer(std::move(node));
+}
+
 Expr make_expr(ExprNode node) {
   count_toward_interrupt();
   if (auto folded = fold(node)) return *std::move(folded);

@@ -51,6 +51,8 @@ struct BufferNode {
   /// A table: the first index picks one of these one-dimensional buffers, and the second an element of it.
   std::vector<Buffer> members;
   std::uint64_t hash = 0;
+  /// It holds the accumulators of a register tile, which back ends take care not to spill.
+  bool is_tile = false;
 };
 
 /// Half and bfloat16 occur only in constants, loads, casts, bitcasts and the choosing ops; arithmetic on them is
@@ -80,6 +82,8 @@ using detail::ExprNode;
 
 /// Completes the hash.
 Buffer make_buffer(BufferNode node);
+/// A new buffer like this one, marked as a register tile.
+Buffer as_tile(const Buffer& buffer);
 
 /// Completes the hash, after folding constants and the identities that keep every bit.
 Expr make_expr(ExprNode node);

@@ -108,6 +108,8 @@ struct Local {
   std::int64_t elements = 0;
   /// Every access is a plain load or store at a constant offset with no `count`, so registers can hold it.
   bool in_registers = false;
+  /// See `BufferNode`. Each step of a tile takes the sum so far as its operand `c`.
+  bool is_tile = false;
 };
 
 struct ExternalCall {
@@ -130,5 +132,7 @@ struct Function {
 /// `lanes` is `Target::lanes()`, for every dtype: a vector of 64-bit values takes two registers, and one of narrow
 /// values part of one. Any kernel can be linearized for any `lanes`.
 Function linearize(const Kernel& kernel, int lanes);
+
+std::string to_string(const Function& function);
 
 }  // namespace tenfuse::linear

@@ -31,17 +31,6 @@ std::string joined(const Range& items, const Format& format) {
   return text;
 }
 
-std::string constant_text(DType dtype, Scalar value) {
-  if (dtype == DType::boolean) return value.bits != 0 ? "true" : "false";
-  if (!is_float(dtype)) return std::to_string(value.as_integer());
-  std::string text =
-      dtype == DType::float64 ? fmt::format("{}", value.as_double()) : fmt::format("{}", value.as_float());
-  if (text.find('n') != std::string::npos) return text;  // inf or nan
-  if (text.find_first_of(".e") == std::string::npos) text += ".0";
-  if (is_narrow_float(dtype)) return fmt::format("{}({})", name_of(dtype), text);
-  return dtype == DType::float32 ? text + "f" : text;
-}
-
 struct Infix {
   const char* sign;
   Binding binding;
@@ -68,24 +57,9 @@ std::optional<Infix> infix_of(Op op) {
 }
 
 std::string callee_of(const Expr& expr) {
-  switch (expr->op) {
-    case Op::cast: return std::string(name_of(expr->dtype));
-    case Op::bitcast: return fmt::format("bitcast<{}>", name_of(expr->dtype));
-    case Op::fma: return "fma";
-    case Op::abs: return "abs";
-    case Op::sqrt: return "sqrt";
-    case Op::floor: return "floor";
-    case Op::ceil: return "ceil";
-    case Op::trunc: return "trunc";
-    case Op::round: return "round";
-    case Op::min: return "min";
-    case Op::max: return "max";
-    case Op::select: return "select";
-    case Op::rarely: return "rarely";
-    case Op::checked: return "checked";
-    case Op::parameter: return "parameter";
-    default: return std::string(name_of(expr->function));
-  }
+  if (expr->op == Op::cast) return std::string(name_of(expr->dtype));
+  if (expr->op == Op::bitcast) return fmt::format("bitcast<{}>", name_of(expr->dtype));
+  return std::string(expr->op == Op::math ? name_of(expr->function) : name_of(expr->op));
 }
 
 /// The values that `indices` take from data, added to `exprs`.
@@ -298,6 +272,27 @@ class StmtPrinter {
 };
 
 }  // namespace
+
+std::string_view name_of(Op op) {
+  constexpr std::array kNames{"constant", "index", "load", "cast",     "bitcast", "add",  "sub",    "mul",
+                              "div",      "rem",   "fma",  "neg",      "abs",     "sqrt", "floor",  "ceil",
+                              "trunc",    "round", "min",  "max",      "and",     "or",   "xor",    "not",
+                              "shl",      "shr",   "lt",   "le",       "eq",      "ne",   "select", "rarely",
+                              "checked",  "cases", "math", "parameter"};
+  static_assert(kNames.size() == static_cast<std::size_t>(Op::parameter) + 1);
+  return kNames.at(static_cast<std::size_t>(op));
+}
+
+std::string constant_text(DType dtype, Scalar value) {
+  if (dtype == DType::boolean) return value.bits != 0 ? "true" : "false";
+  if (!is_float(dtype)) return std::to_string(value.as_integer());
+  std::string text =
+      dtype == DType::float64 ? fmt::format("{}", value.as_double()) : fmt::format("{}", value.as_float());
+  if (text.find('n') != std::string::npos) return text;  // inf or nan
+  if (text.find_first_of(".e") == std::string::npos) text += ".0";
+  if (is_narrow_float(dtype)) return fmt::format("{}({})", name_of(dtype), text);
+  return dtype == DType::float32 ? text + "f" : text;
+}
 
 std::string to_string(const Expr& expr) {
   if (!expr.defined()) return "undefined";

@@ -9,6 +9,9 @@
 
 namespace tenfuse {
 
+std::string_view name_of(Op op);
+std::string constant_text(DType dtype, Scalar value);
+
 /// One line, such as "let t0 = x[i] + 1.0f in t0 * t0".
 std::string to_string(const Expr& expr);
 /// Indented lines, each with its newline.

@@ -46,6 +46,11 @@ bool is_empty(const Stmt& stmt) {
   return block != nullptr && block->stmts.empty();
 }
 
+Size tasks_of(const Kernel& kernel) {
+  const auto* loop = as<For>(kernel.body);
+  return loop != nullptr && loop->kind == LoopKind::parallel ? loop->extent() : 1;
+}
+
 std::vector<std::string> failures_of(const Kernel& kernel) {
   std::set<std::string> messages;
   for_each_expr(kernel.body, [&](const Expr& expr) {

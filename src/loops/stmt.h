@@ -113,6 +113,9 @@ struct Kernel {
 using KernelFunction = std::int32_t (*)(void* const* buffers, const std::int64_t* symbols, std::int64_t begin,
                                         std::int64_t end);
 
+/// The iterations of the kernel's parallel loop, or 1.
+Size tasks_of(const Kernel& kernel);
+
 /// The distinct messages of the kernel's `checked` values, in sorted order.
 std::vector<std::string> failures_of(const Kernel& kernel);
 

@@ -1,11 +1,19 @@
 #include "lower/cost.h"
 
+#include <cmath>
+
 #include "loops/walk.h"
 
 namespace tenfuse {
 namespace {
 
-constexpr double kAccessCycles = 1.5;
+/// A polynomial and its range reduction. In double, it has twice the terms too.
+constexpr double kMathCycles = 10;
+constexpr double kDivisionCycles = 4;
+/// Rounding to half or bfloat16.
+constexpr double kNarrowingCycles = 2;
+/// Of the values of a `cases` only one is computed, and like values mostly have one load each.
+constexpr double kSkippedLoads = 0.9;
 
 void add(Cost& cost, const Expr& expr) {
   ++cost.nodes;
@@ -17,17 +25,18 @@ void add(Cost& cost, const Expr& expr) {
       ++cost.loads;
       cost.cycles += kAccessCycles * width;
       break;
-    // Only one of its values is computed, and like values mostly have one load each.
-    case Op::cases: cost.cycles -= kAccessCycles * static_cast<double>(expr->operands.size() - 1) * 0.9; break;
+    case Op::cases:
+      cost.cycles -= kAccessCycles * static_cast<double>(expr->operands.size() - 1) * kSkippedLoads;
+      break;
     case Op::math:
       ++cost.math_calls;
-      cost.cycles += 10 * width * width;
+      cost.cycles += kMathCycles * width * width;
       break;
     case Op::div:
     case Op::rem:
-    case Op::sqrt: cost.cycles += 4 * width; break;
-    case Op::cast: cost.cycles += is_narrow_float(expr->dtype) ? 2 : 0.5 * width; break;
-    default: cost.cycles += 0.5 * width;
+    case Op::sqrt: cost.cycles += kDivisionCycles * width; break;
+    case Op::cast: cost.cycles += is_narrow_float(expr->dtype) ? kNarrowingCycles : kOpCycles * width; break;
+    default: cost.cycles += kOpCycles * width;
   }
   cost.cycles = std::max(cost.cycles, 0.0);
 }
@@ -45,6 +54,11 @@ Cost cost_of(const Stmt& stmt) {
   for_each_expr(stmt, [&](const Expr& node) { add(cost, node); });
   for_each_stmt(stmt, [&](const Stmt& inner) { cost.cycles += as<Store>(inner) ? kAccessCycles : 0; });
   return cost;
+}
+
+Size work_of(const Size& elements, double cycles) {
+  constexpr int kTicksPerCycle = 4;
+  return elements * std::max<std::int64_t>(std::lround(cycles * kTicksPerCycle), 1) / (kTicksPerCycle * kCostLanes);
 }
 
 }  // namespace tenfuse

@@ -1,111 +1,93 @@
+// Lowering: from a tensor program to a plan. `lower` lists the phases, and `tenfuse show` prints what they leave.
+//
+//   a[i] = x[i] * 2       =>    kernel0(x, y):  vector for i:  y[i] = max(x[i] * 2, 0)
+//   y[i] = max(a[i], 0)         call:  kernel0(x, output_0)
+
 #include <algorithm>
+#include <set>
 
 #include "core/fail.h"
-#include "core/hash.h"
-#include "lower/memory/memory_plan.h"
+#include "loops/kernel_equality.h"
 #include "lower/schedule/schedule.h"
 #include "lower/schedule/streams.h"
 
 namespace tenfuse {
 namespace {
 
-/// Equal for kernels that compute the same thing from the same positions.
-std::uint64_t fingerprint(const Kernel& kernel) {
-  std::uint64_t hash = 0;
-  const auto add_buffer = [&](const Buffer& buffer, const Sizes& indices) {
-    hash = mix(hash, buffer->hash);
-    for (const Size& index : indices) hash = mix(hash, index.hash());
-  };
-  for (const Buffer& buffer : kernel.buffers) add_buffer(buffer, {});
-  for (const std::string& message : failures_of(kernel)) hash = mix(hash, message);
-  for_each_stmt(kernel.body, [&](const Stmt& stmt) {
-    hash = mix(hash, stmt->form.index());
-    if (const auto* store = as<Store>(stmt)) {
-      add_buffer(store->buffer, store->indices);
-      hash = mix(mix(hash, store->value->hash), store->traffic.hash());
-    } else if (const auto* loop = as<For>(stmt)) {
-      hash = mix(mix(mix(hash, loop->var.hash()), static_cast<int>(loop->kind)), loop->lanes);
-    } else if (const auto* block = as<Block>(stmt)) {
-      hash = mix(hash, block->stmts.size());
-    } else if (const auto* branch = as<If>(stmt)) {
-      hash = mix(hash, branch->condition->hash);
-    } else if (const auto* allocate = as<Allocate>(stmt)) {
-      add_buffer(allocate->buffer, allocate->buffer.sizes());
-    } else if (const auto* hint = as<Prefetch>(stmt)) {
-      add_buffer(hint->buffer, {hint->index});
-    } else {
-      hash = mix(hash, std::bit_cast<std::uintptr_t>(as<Call>(stmt)->function));
-      for (const Buffer& buffer : as<Call>(stmt)->buffers) add_buffer(buffer, as<Call>(stmt)->sizes);
-    }
-  });
-  return hash;
-}
-
 std::vector<Origin> origins_of(const Group& group) {
   std::vector<Origin> origins;
-  std::unordered_set<std::uint64_t> seen;
+  std::set<std::tuple<int, int, std::string_view>> seen;
   for (const Member& member : group.members) {
     // A nest lists itself and then what was inlined into it, from the last op to the first.
     for (auto origin = member.nest->origins.rbegin(); origin != member.nest->origins.rend(); ++origin) {
-      if (seen.insert(mix(mix(origin->place.line, origin->place.column), origin->op)).second)
-        origins.push_back(*origin);
+      if (seen.emplace(origin->place.line, origin->place.column, origin->op).second) origins.push_back(*origin);
     }
   }
   return origins;
 }
 
-class StepMaker {
- public:
-  StepMaker(const NestProgram& program, Plan& plan) : program_(program), plan_(plan) {}
-
-  void add(const Group& group, std::vector<Step>& steps) {
-    const auto is_nothing = [](const Member& member) { return product(member.nest->buffer.sizes()) == 0; };
-    // An update of nothing still checks its indices.
-    if (std::ranges::all_of(group.members, is_nothing) && group.first().definition.kind != Definition::Kind::update)
-      return;
-    Arguments arguments(program_);
-    const Scheduled scheduled = Scheduler(arguments, plan_.target).schedule(group);
-    if (is_empty(scheduled.body)) return;
-    Kernel kernel{fmt::format("kernel{}", plan_.kernels.size()), {}, plan_.symbols, scheduled.body};
-    allocations_.push_back(arguments.list_buffers(kernel));
-    if (scheduled.writes_in_order) mark_streaming_stores(kernel);
-
-    Step step{.work = scheduled.work, .origins = origins_of(group)};
-    if (const auto* loop = as<For>(kernel.body); loop && loop->kind == LoopKind::parallel) step.tasks = loop->var.end();
-    const auto [known, added] = kernels_.try_emplace(fingerprint(kernel), static_cast<int>(plan_.kernels.size()));
-    if (added) plan_.kernels.push_back(std::move(kernel));
-    step.kernel = known->second;
-    steps.push_back(std::move(step));
-  }
-
-  const std::vector<std::vector<int>>& allocations() const { return allocations_; }
-
- private:
-  const NestProgram& program_;
-  Plan& plan_;
-  std::unordered_map<std::uint64_t, int> kernels_;
-  std::vector<std::vector<int>> allocations_;
-};
+/// Adds the group's kernel to the plan, unless an equal one is there, and its arguments to `allocations`.
+std::optional<Launch> launch_for(const Group& group, const NestProgram& program, Plan& plan, KernelNumbers& numbers,
+                                 std::vector<std::vector<int>>& allocations) {
+  const auto is_nothing = [](const Member& member) { return product(member.nest->buffer.sizes()) == 0; };
+  // An update of nothing still checks its indices.
+  if (std::ranges::all_of(group.members, is_nothing) && !group.first().definition.is<Update>()) return std::nullopt;
+  Arguments arguments(program);
+  const Scheduled scheduled = Scheduler(arguments, plan.target).schedule(group);
+  if (is_empty(scheduled.body)) return std::nullopt;
+  Kernel kernel{fmt::format("kernel{}", plan.kernels.size()), {}, plan.symbols, scheduled.body};
+  allocations.push_back(arguments.list_buffers(kernel));
+  if (scheduled.writes_in_order) mark_streaming_stores(kernel);
+  const auto [known, is_new] = numbers.try_emplace(kernel, std::ssize(plan.kernels));
+  if (is_new) plan.kernels.push_back(kernel);
+  return Launch{known->second, {}, tasks_of(kernel), scheduled.work, origins_of(group)};
+}
 
 }  // namespace
 
-Plan lower(const TensorProgram& source, const LoweringOptions& options) {
+std::vector<Launch> launches_in(const std::vector<Step>& steps) {
+  std::vector<Launch> launches;
+  for (const Step& step : steps) {
+    if (const auto* launch = std::get_if<Launch>(&step.form)) launches.push_back(*launch);
+    if (const auto* repeat = std::get_if<Repeat>(&step.form))
+      std::ranges::move(launches_in(repeat->body), std::back_inserter(launches));
+  }
+  return launches;
+}
+
+std::vector<linear::Function> linearize(const Plan& plan) {
+  std::vector<linear::Function> functions(plan.kernels.size());
+  for (const Launch& launch : launches_in(plan.steps)) {
+    linear::Function& function = functions[launch.kernel];
+    if (function.name.empty()) function = linear::linearize(plan.kernels[launch.kernel], plan.target.lanes());
+  }
+  return functions;
+}
+
+Plan lower(const TensorProgram& source, const LoweringOptions& options, LoweringTrace* trace) {
   Plan plan{.target = options.target, .symbols = source.symbols, .guards = source.guards};
   NestProgram program;
+  // Packing comes before inlining, so that folding a batch norm into a weight and packing it are one pass.
   gather_nests(source, options, program, plan);
   inline_nests(program, options.fuse);
   if (options.fuse) hoist_strided_loads(program);
   std::vector<Group> groups = fuse_nests(program, options.fuse);
+  if (trace != nullptr) *trace = {to_string(program), to_string(program, groups)};
   if (options.fuse) place_in_slices(program, groups);
   elide_copies(program, groups);
 
-  StepMaker maker(program, plan);
-  for (const bool constant : {true, false}) {
-    for (const Group& group : groups) {
-      if (group.first().constant == constant) maker.add(group, constant ? plan.setup : plan.steps);
-    }
+  std::ranges::stable_partition(groups, [](const Group& group) { return group.first().constant; });
+  KernelNumbers numbers;
+  std::vector<Launch> launches;
+  std::vector<std::vector<int>> allocations;
+  std::size_t setup_count = 0;
+  for (const Group& group : groups) {
+    if (auto launch = launch_for(group, program, plan, numbers, allocations)) launches.push_back(*std::move(launch));
+    if (group.first().constant) setup_count = launches.size();
   }
-  plan_memory(program, maker.allocations(), plan);
+  plan_memory(program, allocations, launches, plan);
+  plan.setup.assign(launches.begin(), launches.begin() + setup_count);
+  for (Launch& launch : std::span(launches).subspan(setup_count)) plan.steps.push_back({std::move(launch)});
   return plan;
 }
 

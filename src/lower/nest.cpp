@@ -1,7 +1,6 @@
 #include "lower/nest.h"
 
 #include <algorithm>
-#include <unordered_set>
 
 namespace tenfuse {
 
@@ -41,50 +40,16 @@ bool NestProgram::is_constant(const Buffer& buffer) const {
   return kind == Slot::Kind::constant || kind == Slot::Kind::prepared;
 }
 
-std::vector<Expr> expressions_of(const Nest& nest) {
-  const auto& attention = nest.attention;
-  if (!attention) return expressions_of(nest.definition);
-  std::vector<Expr> expressions{attention->query, attention->key, attention->value, attention->scale};
-  if (attention->bias.defined()) expressions.push_back(attention->bias);
-  return expressions;
-}
-
-Sizes inner_axes_of(const Nest& nest) {
-  return nest.attention ? Sizes{nest.attention->key_axis, nest.attention->depth_axis} : nest.definition.inner_axes;
-}
-
 void for_each_load(const Nest& nest, const std::function<void(const Expr&)>& visit) {
-  for (const Expr& root : expressions_of(nest)) {
-    for_each_expr(root, [&](const Expr& expr) {
-      if (expr->op == Op::load) visit(expr);
-    });
-  }
-}
-
-std::vector<Buffer> reads_of(const Nest& nest) {
-  std::vector<Buffer> reads = nest.definition.operands;
-  std::unordered_set<Buffer, BufferHash> seen(reads.begin(), reads.end());
-  for_each_load(nest, [&](const Expr& load) {
-    if (seen.insert(load->buffer).second) reads.push_back(load->buffer);
+  for_each_expr(nest.definition, [&](const Expr& expr) {
+    if (expr->op == Op::load) visit(expr);
   });
-  return reads;
 }
 
-bool may_fail(const Nest& nest) {
-  bool found = false;
-  for (const Expr& root : expressions_of(nest)) {
-    for_each_expr(root, [&](const Expr& expr) { found |= expr->op == Op::checked; });
-  }
-  return found;
-}
-
-void rewrite(Nest& nest, Rewriter& rewriter) {
-  if (auto& attention = nest.attention) {
-    for (Expr* expr : {&attention->query, &attention->key, &attention->value, &attention->scale, &attention->bias}) {
-      if (expr->defined()) *expr = rewriter(*expr);
-    }
-  }
-  rewrite(nest.definition, rewriter);
+int count_ops(const Nest& nest, Op op) {
+  int count = 0;
+  for_each_expr(nest.definition, [&](const Expr& expr) { count += expr->op == op ? 1 : 0; });
+  return count;
 }
 
 Sizes extents_of(const Sizes& vars) {
@@ -122,8 +87,8 @@ Sizes indices_of(const Sizes& axes) {
 }
 
 std::pair<Nest, Expr> extract(const Nest& parent, const Sizes& vars, const Expr& value) {
-  Definition definition{.axes = make_axes(extents_of(vars), "i")};
-  definition.value = substitute(value, zip(vars, indices_of(definition.axes)));
+  const Sizes axes = make_axes(extents_of(vars), "i");
+  const Definition definition{axes, Pointwise{substitute(value, zip(vars, indices_of(axes)))}};
   Nest nest{.buffer = define(parent.buffer.name() + ".operand", value.dtype(), definition),
             .definition = definition,
             .required = true,

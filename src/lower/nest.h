@@ -1,40 +1,31 @@
 #pragma once
 
-// The state that lowering's phases hand on. In order: `gather_nests`, `inline_nests`, `hoist_strided_loads`,
-// `fuse_nests`, `elide_copies`, and then a schedule for each group.
+// The state that lowering's phases hand on. lower.cpp has them in order.
 
 #include <deque>
 #include <unordered_map>
 
-#include "loops/walk.h"
 #include "lower/plan.h"
+#include "lower/schedule/gemm_choice.h"
 
 namespace tenfuse {
 
-/// How a contraction is cut into register tiles of `rows` by `lanes`.
-struct Tiling {
-  enum class Packing : std::uint8_t {
-    /// `factor` is read where it lies, since each element is used by one tile only.
-    none,
-    /// Each task copies its panel of `factor` to the stack.
-    panel,
-    /// `factor` reads a buffer that another nest has packed.
-    whole,
-  };
-
-  /// The axis along a vector, which only `factor` mentions. `factor` has `first_column + lane` in its place.
+/// A contraction as batches of a matrix product.
+struct Gemm {
+  /// The axis along a vector, which only the right operand mentions. That has `first_column + lane` in its place.
   int column_axis = 0;
-  /// The axes that `factor` does not mention, and the rest.
-  std::vector<int> row_axes;
-  std::vector<int> batch_axes;
-  int rows = 1;
-  int lanes = 1;
-  Packing packing = Packing::none;
+  /// The axes that the right operand does not mention, and the rest.
+  Sizes row_axes;
+  Sizes batch_axes;
+  GemmChoice choice;
   Size panel;
   Size lane;
   /// The last panel moves inward, so that only a result narrower than one panel needs a mask.
   Size first_column;
 };
+
+/// Why something was not done, in words for the user; or null, if it was.
+using Reason = const char*;
 
 /// A buffer that may be computed by loops of its own.
 struct Nest {
@@ -50,17 +41,17 @@ struct Nest {
 
   Buffer buffer;
   Definition definition;
-  /// Set where the blocked schedule computes this buffer; `definition` then holds only the axes.
-  std::optional<Attention> attention;
-  std::optional<Tiling> tiling;
+  std::optional<Gemm> gemm;
   Role role = Role::ordinary;
   /// It may not be inlined.
   bool required = false;
   /// It depends on constants alone.
   bool constant = false;
   std::vector<Origin> origins;
+  Reason why_not_inlined = nullptr;
 
-  bool is_pointwise() const { return definition.kind == Definition::Kind::pointwise && !attention; }
+  bool is_pointwise() const { return definition.is<Pointwise>(); }
+  const Expr& value() const { return std::get<Pointwise>(definition.form).value; }
 };
 
 /// A piece of memory. Several buffers may live in one, at once or in turn.
@@ -104,21 +95,20 @@ struct NestProgram {
   Size elements_of(const Sizes& vars) const;
 };
 
-/// Every expression that the nest evaluates, data-dependent bounds and targets included.
-std::vector<Expr> expressions_of(const Nest& nest);
-/// The axes that are summed or stepped over for each element.
-Sizes inner_axes_of(const Nest& nest);
 /// Each distinct load node.
 void for_each_load(const Nest& nest, const std::function<void(const Expr& load)>& visit);
-std::vector<Buffer> reads_of(const Nest& nest);
-/// Whether it holds a check.
-bool may_fail(const Nest& nest);
-void rewrite(Nest& nest, Rewriter& rewriter);
+int count_ops(const Nest& nest, Op op);
+inline bool may_fail(const Nest& nest) { return count_ops(nest, Op::checked) > 0; }
 
 /// The extents of loop variables that begin at 0.
 Sizes extents_of(const Sizes& vars);
 /// The estimated product of the variables' extents.
 double iterations_of(const Sizes& vars);
+
+/// Whether the variable's extent is a constant of at most `most`.
+inline bool is_at_most(const Size& var, std::int64_t most) {
+  return var.end().as_constant().value_or(most + 1) <= most;
+}
 
 /// `axes`, with 0 for those of extent 1.
 Sizes indices_of(const Sizes& axes);
@@ -138,7 +128,12 @@ void gather_nests(const TensorProgram& source, const LoweringOptions& options, N
 /// Inlines the pointwise nests that are not worth memory, and chooses a layout for the rest.
 void inline_nests(NestProgram& program, bool fuse);
 
-/// Gives a dense copy to each strided operand that a nest would gather again and again.
 void hoist_strided_loads(NestProgram& program);
+
+/// Gives each launch its slots, from its list of `allocations`, and the plan its memory.
+void plan_memory(const NestProgram& program, const std::vector<std::vector<int>>& allocations,
+                 std::vector<Launch>& launches, Plan& plan);
+
+std::string to_string(const NestProgram& program);
 
 }  // namespace tenfuse

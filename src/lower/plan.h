@@ -2,10 +2,13 @@
 
 // A lowered graph: scheduled kernels, the order to call them in, and where every buffer lives.
 
+#include "loops/linear.h"
 #include "ops/tensor_program.h"
 #include "tenfuse/target.h"
 
 namespace tenfuse {
+
+class LoopNest;
 
 /// Memory that a kernel is given.
 struct Slot {
@@ -27,7 +30,7 @@ struct Slot {
 };
 
 /// One call of a kernel.
-struct Step {
+struct Launch {
   int kernel = 0;
   std::vector<Slot> buffers;
   /// The kernel's `begin` and `end` cover 0 to `tasks`, in one call or in several that may run at once.
@@ -38,8 +41,24 @@ struct Step {
   std::vector<Origin> origins;
 };
 
-/// A step is worth a further thread for each so many cycles of work: waking a spinning pool costs about 1.5 µs.
+struct Step;
+
+/// Runs `body` for each value of `var`, which is one more symbol for the kernels in it.
+struct Repeat {
+  Size var;
+  std::vector<Step> body;
+};
+
+struct Step {
+  std::variant<Launch, Repeat> form;
+};
+
+/// All that are in these steps, in order.
+std::vector<Launch> launches_in(const std::vector<Step>& steps);
+
+/// A launch is worth a further thread for each so many cycles of work: waking a spinning pool costs about 1.5 µs.
 inline constexpr std::int64_t kWorkPerThread = 8000;
+inline bool may_use_threads(const Size& work) { return !provably_lt(work, 2 * kWorkPerThread); }
 
 struct PlanInput {
   std::string name;
@@ -67,13 +86,19 @@ struct Plan {
   std::vector<std::int64_t> prepared_bytes;
   /// Run once, when the plan is loaded: they pack weights and fold what depends on constants alone. They use no
   /// symbol, and only constant and prepared slots. What no later step uses can be freed or evicted.
-  std::vector<Step> setup;
+  std::vector<Launch> setup;
   /// Run in order on each call, up to the first that fails.
   std::vector<Step> steps;
 
   /// Multiples of 64.
   Sizes workspace_offsets;
   Size workspace_bytes;
+
+  void add_to_workspace(const Size& bytes) {
+    constexpr std::int64_t kAlignment = 64;
+    workspace_offsets.push_back(workspace_bytes);
+    workspace_bytes = workspace_bytes + ceil_div(bytes, kAlignment) * kAlignment;
+  }
 };
 
 struct LoweringOptions {
@@ -84,9 +109,21 @@ struct LoweringOptions {
   bool fuse = true;
 };
 
-Plan lower(const TensorProgram& program, const LoweringOptions& options);
+/// The stages between a tensor program and its plan, as text.
+struct LoweringTrace {
+  std::string nests;
+  std::string fusion;
+};
 
-/// The plan as text: each kernel's loops, and the steps.
+Plan lower(const TensorProgram& program, const LoweringOptions& options, LoweringTrace* trace = nullptr);
+/// The last symbol is the number of threads, each of which has its own part of a temporary in a parallel loop.
+Plan lower(const LoopNest& nest, const std::vector<Buffer>& inputs, const Target& target);
+
+/// For each kernel; with no instruction for those that only the setup uses.
+std::vector<linear::Function> linearize(const Plan& plan);
+
+std::string to_string(const TensorProgram& program);
+/// Each kernel's loops, and the steps.
 std::string to_string(const Plan& plan);
 
 }  // namespace tenfuse

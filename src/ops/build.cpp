@@ -98,7 +98,7 @@ Sizes joined(Sizes front, const Sizes& back) {
 
 Buffer pointwise(std::string name, Sizes axes, Expr value, Sizes strides) {
   const DType dtype = value.dtype();
-  return define(std::move(name), dtype, {.axes = std::move(axes), .value = std::move(value)}, std::move(strides));
+  return define(std::move(name), dtype, {std::move(axes), Pointwise{std::move(value)}}, std::move(strides));
 }
 
 Buffer scalar_buffer(Expr value) { return pointwise("number", {}, std::move(value)); }
@@ -109,8 +109,8 @@ Buffer filled(const Sizes& sizes, Expr value, Sizes strides) {
 
 Expr known_element(const Buffer& x) {
   const auto& definition = x->definition;
-  if (x.rank() != 0 || !definition || definition->kind != Definition::Kind::pointwise) return {};
-  const Expr& value = definition->value;
+  if (x.rank() != 0 || !definition || !definition->is<Pointwise>()) return {};
+  const Expr value = term_of(*definition);
   return value->op == Op::constant || size_in(value) ? value : Expr();
 }
 
@@ -170,16 +170,14 @@ void require_groups(const Call& call, const Size& channels, const Size& groups) 
                      groups);
 }
 
-Buffer updated(std::string name, const Buffer& base, Update update, Sizes strides) {
-  Definition definition{.kind = Definition::Kind::update,
-                        .axes = axes_for(base.sizes()),
-                        .inner_axes = std::move(update.inner_axes),
-                        .value = cast(base.dtype(), update.value),
-                        .reducer = {{.combine = std::move(update.combine)}, base.dtype()},
-                        .target = std::move(update.target),
-                        .distinct_targets = update.distinct_targets,
-                        .operands = {base}};
-  return define(std::move(name), base.dtype(), std::move(definition), std::move(strides));
+Buffer updated(std::string name, const Buffer& base, const Writes& writes, Sizes strides) {
+  const Update update{base,
+                      writes.inner_axes,
+                      writes.target,
+                      cast(base.dtype(), writes.value),
+                      {{.combine = writes.combine}, base.dtype()},
+                      writes.distinct_targets};
+  return define(std::move(name), base.dtype(), {axes_for(base.sizes()), update}, std::move(strides));
 }
 
 }  // namespace tenfuse::ops

@@ -83,7 +83,7 @@ void require_non_negative(const Call& call, const Sizes& sizes);
 void require_groups(const Call& call, const Size& channels, const Size& groups);
 
 /// A copy of `base` in which `value` goes to `target` for each point of `inner_axes`.
-struct Update {
+struct Writes {
   Sizes inner_axes;
   Sizes target;
   Expr value;
@@ -91,6 +91,6 @@ struct Update {
   std::function<Expr(const Expr&, const Expr&)> combine;
   bool distinct_targets = false;
 };
-Buffer updated(std::string name, const Buffer& base, Update update, Sizes strides);
+Buffer updated(std::string name, const Buffer& base, const Writes& writes, Sizes strides);
 
 }  // namespace tenfuse::ops

@@ -113,7 +113,8 @@ void Call::guard_le(const Size& a, const Size& b, const std::string& fault) cons
 
 void Call::guard_equal(const Size& a, const Size& b, const std::string& fault) const {
   if ((a.is_symbol() && b.is_constant()) || (b.is_symbol() && a.is_constant())) {
-    refuse("{}; the symbolic size {} would have to be {}", fault, a.is_symbol() ? a : b, a.is_symbol() ? b : a);
+    fail_on_symbol(
+        message("{}; the symbolic size {} would have to be {}", fault, a.is_symbol() ? a : b, a.is_symbol() ? b : a));
   }
   if (!provably_le(a, b)) guard_le(a, b, fault);
   if (!provably_le(b, a)) guard_le(b, a, fault);

@@ -75,7 +75,7 @@ Evaluation evaluate(const OpTable& table, std::string_view name, std::span<const
     }
     return evaluation;
   } catch (const Error& error) {
-    fail("{}: {}", name, error.message());
+    throw error.at({}, fmt::format("{}: ", name));
   }
 }
 

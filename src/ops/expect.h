@@ -23,6 +23,9 @@ std::string message(const char* format, const Args&... args) {
   return apply(printable(args)...);
 }
 
+/// The 2 of "aten::conv2d".
+inline int rank_in(std::string_view name) { return name[name.find_first_of("123")] - '0'; }
+
 template <typename... Args>
 [[noreturn]] void refuse(const char* format, const Args&... args) {
   throw Error(message(format, args...));

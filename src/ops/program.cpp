@@ -23,7 +23,7 @@ class Builder {
       try {
         add_node(*node);
       } catch (const Error& error) {
-        throw Error(node->place(), error.message());
+        throw error.at(node->place());
       }
     }
     for (const ir::Value* output : graph_.outputs()) add_output(values_[output->id()]);

@@ -33,14 +33,10 @@ std::string label_of(Combine combine) {
 Buffer reduction(std::string name, Sizes axes, Sizes inner_axes, Expr term, Combine combine, ReductionOrder order,
                  Sizes strides = {}) {
   const DType dtype = term.dtype();
-  return define(std::move(name), dtype,
-                {.kind = Definition::Kind::reduction,
-                 .axes = std::move(axes),
-                 .inner_axes = std::move(inner_axes),
-                 .value = std::move(term),
-                 .reducer = reducer_for(combine, dtype),
-                 .order = order},
-                std::move(strides));
+  return define(
+      std::move(name), dtype,
+      {std::move(axes), Reduction{std::move(inner_axes), std::move(term), reducer_for(combine, dtype), order}},
+      std::move(strides));
 }
 
 Buffer reduce_axis(const Buffer& x, int axis, Combine combine) {
@@ -141,15 +137,11 @@ Definition contraction(Sizes axes, Sizes inner_axes, const Expr& left, const Exp
   const DType dtype = left.dtype();
   expect(dtype != DType::boolean, "bool tensors are not supported");
   const DType accumulator = is_float(dtype) ? math_dtype(dtype) : promote(dtype, DType::int32);
-  return {.kind = Definition::Kind::contraction,
-          .axes = std::move(axes),
-          .inner_axes = std::move(inner_axes),
-          .value = cast(accumulator, left),
-          .factor = cast(accumulator, right)};
+  return {std::move(axes), Contraction{std::move(inner_axes), cast(accumulator, left), cast(accumulator, right)}};
 }
 
 Buffer contracted(std::string name, Definition definition, Sizes strides) {
-  const DType dtype = definition.value.dtype();
+  const DType dtype = term_of(definition).dtype();
   return define(std::move(name), dtype, std::move(definition), std::move(strides));
 }
 

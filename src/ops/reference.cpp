@@ -110,13 +110,13 @@ class Runner {
     for (const Buffer& root : roots) ++uses[root];
     for (const Buffer& buffer : order) {
       if (!buffer->definition) continue;
-      for (const Buffer& producer : producers_of(buffer)) ++uses[producer];
+      for (const Buffer& producer : reads_of(*buffer->definition)) ++uses[producer];
     }
     for (const Buffer& buffer : order) {
       if (!buffer->definition) continue;
-      const std::vector<Buffer> producers = producers_of(buffer);
-      if (buffer->definition->kind == Definition::Kind::external) {
-        call_external(buffer);
+      const std::vector<Buffer> producers = reads_of(*buffer->definition);
+      if (const auto* routine = buffer->definition->as<Routine>()) {
+        call_external(buffer, *routine);
       } else {
         interpret(buffer, producers);
       }
@@ -126,14 +126,13 @@ class Runner {
     }
   }
 
-  void call_external(const Buffer& buffer) {
-    const Definition& definition = *buffer->definition;
+  void call_external(const Buffer& buffer, const Routine& routine) {
     std::vector<Tensor> tensors = {
         Tensor::empty(buffer.dtype(), values_of(buffer.sizes()), values_of(buffer.strides()))};
-    for (const Buffer& operand : definition.operands) tensors.push_back(copy_of(operand, values_of(operand.strides())));
+    for (const Buffer& operand : routine.operands) tensors.push_back(copy_of(operand, values_of(operand.strides())));
     std::vector<void*> pointers;
     for (const Tensor& tensor : tensors) pointers.push_back(tensor.data());
-    definition.function(pointers.data(), values_of(definition.sizes).data());
+    routine.function(pointers.data(), values_of(routine.sizes).data());
     memory_.emplace(buffer, tensors.front());
   }
 

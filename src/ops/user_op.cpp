@@ -27,15 +27,13 @@ void collect_operands(const Value& value, Buffers& operands) {
 class ReadChecker {
  public:
   ReadChecker(const Call& call, const Buffer& reader)
-      : call_(call), reader_(reader), vars_(joined(reader->definition->axes, reader->definition->inner_axes)) {
+      : call_(call), reader_(reader), vars_(joined(reader->definition->axes, inner_axes_of(*reader->definition))) {
     for (const Size& var : vars_) {
       const bool is_fixed = bound_of(var.end(), vars_, Extreme::highest) == var.end();
       is_whole_box_ &= is_fixed;
       if (is_fixed) fewest_ = min(fewest_, var.end());
     }
-    for (const Expr& root : expressions_of(*reader->definition)) {
-      for_each_expr(root, [&](const Expr& x) { is_whole_box_ &= x->op != Op::cases; });
-    }
+    for_each_expr(*reader->definition, [&](const Expr& x) { is_whole_box_ &= x->op != Op::cases; });
   }
 
   Expr load(const Buffer& buffer, Sizes indices) const {
@@ -93,7 +91,7 @@ std::vector<Buffer> within_bounds(const Call& call, std::vector<Buffer> results)
         [&](const Expr& x) { return x->op == Op::load ? reads.load(current(x->buffer), x->indices) : x; });
     Definition definition = *buffer->definition;
     rewrite(definition, rewriter);
-    std::ranges::transform(definition.operands, definition.operands.begin(), current);
+    replace_operands(definition, current);
     checked[buffer] = define(buffer.name(), buffer.dtype(), std::move(definition), buffer.strides());
   }
   std::ranges::transform(results, results.begin(), current);

@@ -222,6 +222,24 @@ TEST_F(Cli, ShowPrintsEachStage) {
   }
 }
 
+TEST_F(Cli, ShowSaysWhyNeighboursWereNotFused) {
+  scratch.write("g.ir", R"(graph(%x : Float(32, 64), %w : Float(64, 64)):
+    %y = aten::matmul(%x, %w)
+    %positive = aten::relu(%y)
+    %z = aten::softmax(%positive, 1)
+    %sums = aten::cumsum(%z, 0)
+    return (%sums))");
+  const auto stage = [&](const std::string& name) { return tenfuse("show g.ir --stage " + name) == 0 ? out : err; };
+  EXPECT_THAT(stage("program"),
+              HasSubstr("float32 matmul[i0 < 32, i1 < 64] = contract(r0 < 64: x[i0, r0], w[r0, i1])"));
+  EXPECT_THAT(stage("nests"), HasSubstr("GEMM: tiles of 6 x "));
+  EXPECT_THAT(stage("fusion"),
+              AllOf(HasSubstr("not fused with group 0: only elementwise work can follow a matrix product"),
+                    HasSubstr("not fused with group 1: it needs all of its operands in memory first"),
+                    HasSubstr("not inlined: its readers would compute each element several times")));
+  EXPECT_THAT(stage("linear"), AllOf(HasSubstr("in registers, a tile"), HasSubstr("= fma float32x")));
+}
+
 TEST_F(Cli, BenchReportsTheFusedOps) {
   ASSERT_EQ(tenfuse("bench g.ir --json --seconds 0.01"), 0) << err;
   const auto report = nlohmann::json::parse(out);

@@ -82,7 +82,7 @@ Buffer PlanBuilder::output(std::string label, DType dtype, const Size& size) {
 
 void PlanBuilder::add(const Stmt& body) {
   Kernel kernel{fmt::format("kernel{}", plan_.kernels.size()), {}, {n_}, body};
-  Step step{static_cast<int>(plan_.kernels.size())};
+  Launch step{static_cast<int>(plan_.kernels.size())};
   for_each_access(body, [&](const Access& access, bool /*is_write*/) {
     const auto found = std::ranges::find(slots_, access.buffer, &std::pair<Buffer, Slot>::first);
     if (found == slots_.end() || std::ranges::count(kernel.buffers, access.buffer) != 0) return;
@@ -90,7 +90,7 @@ void PlanBuilder::add(const Stmt& body) {
     step.buffers.push_back(found->second);
   });
   plan_.kernels.push_back(std::move(kernel));
-  plan_.steps.push_back(std::move(step));
+  plan_.steps.push_back({std::move(step)});
 }
 
 std::vector<Tensor> PlanBuilder::new_buffers(std::int64_t n) const {

@@ -172,6 +172,31 @@ TEST(ObjectErrors, BadNamesAndTargetsAreRefused) {
               FailsWith("unknown CPU 'z80'"));
 }
 
+TEST(Targets, AnyOfLlvmsProcessorsWithAvx2HasItsLevel) {
+  for (const char* cpu : {"haswell", "znver1", "alderlake", "raptorlake", "knl"})
+    EXPECT_EQ(Target::named("x86_64-linux-gnu", cpu).lanes(), 8) << cpu;
+  for (const char* cpu : {"znver4", "graniterapids"})
+    EXPECT_EQ(Target::named("x86_64-linux-gnu", cpu).lanes(), 16) << cpu;
+  for (const char* cpu : {"nehalem", "z80"})
+    EXPECT_THAT([&] { Target::named("x86_64-linux-gnu", cpu); }, FailsWith("unknown CPU"));
+}
+
+#if defined(__x86_64__)
+TEST(Targets, AnObjectAsksForItsFeatures) {
+  const Scratch scratch;
+  const std::string main =
+      scratch.write("main.c", "int model_cpu_supported(void);\nint main(void) { return model_cpu_supported(); }\n");
+  Target target = Target::named("x86_64-linux-gnu");
+  for (const bool has_vnni : {false, true}) {
+    if (has_vnni) target.features = {Feature::avx_vnni};
+    const std::string object =
+        scratch.write("model.o", compile_object(affine_graph(floats({2})), "model", target).object);
+    const std::string program = link_program(target, scratch, main + " " + object);
+    EXPECT_EQ(shell("qemu-x86_64 -cpu Haswell " + program + " 2>/dev/null; echo $?"), has_vnni ? "0\n" : "1\n");
+  }
+}
+#endif
+
 TEST(ObjectErrors, AFailedSaveLeavesEarlierFiles) {
   const Scratch scratch;
   const ObjectFile file = compile_object(affine_graph(floats({2})), "model");

@@ -19,9 +19,9 @@ std::string entry(const std::string& dtype, const std::string& shape, const std:
   return R"({"x":{"dtype":")" + dtype + R"(","shape":[)" + shape + R"(],"data_offsets":[)" + offsets + "]}}";
 }
 
-std::string header_of_empty_objects(std::size_t count) {
+std::string header_of(std::size_t count, std::string_view value) {
   std::string header = R"({"x":[)";
-  for (std::size_t i = 0; i < count; ++i) header += "{},";
+  for (std::size_t i = 0; i < count; ++i) (header += value) += ',';
   return header + "0]}";
 }
 
@@ -77,15 +77,17 @@ TEST(Safetensors, DamageIsNamed) {
   EXPECT_THAT(reading(entry("C64", "1", "0,8")), FailsWith("has the dtype C64"));
   EXPECT_THAT(reading("{\"x\":"), FailsWith("the header is not JSON"));
   EXPECT_THAT(reading("{\"x\":" + std::string(100000, '[')), FailsWith("nested more than"));
-  EXPECT_THAT(reading(header_of_empty_objects(kMaxJsonValues / 2)), FailsWith("more than 5000000 values"));
-  EXPECT_THAT(reading(entry("F32", "2", "0,8") + " {}"), FailsWith("the header has more text after its JSON"));
+  EXPECT_THAT(reading(header_of(kMaxJsonValues, "0")), FailsWith("more than 5000000 values"));
+  EXPECT_THAT(reading(entry("F32", "2", "0,8") + " {}"), FailsWith("expected end of input"));
   EXPECT_THAT([] { read_safetensors(file_of("f", "PK\3\4 pickles")); }, FailsWith("as torch.save writes"));
   EXPECT_THAT([] { read_safetensors(file_of("f", "")); }, FailsWith("not a safetensors file"));
 }
 
 TEST(Safetensors, RunningOutOfMemoryInTheHeaderThrows) {
   if (!test::kCanCapMemory) GTEST_SKIP();
-  const std::string header = header_of_empty_objects(2'000'000);
+  // A fork would inherit the memory that earlier tests have freed.
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  const std::string header = header_of(2'000'000, "{}");
   const auto read_with_little_memory = [&] {
     test::cap_memory(80);
     try {

@@ -103,14 +103,14 @@ Plan LoweringTest::check(const std::vector<Value>& outputs, const std::vector<st
 
 int LoweringTest::count(const Plan& plan, Op op) {
   int total = 0;
-  for (const Step& step : plan.steps) {
+  for (const Launch& step : launches_in(plan.steps)) {
     for_each_expr(plan.kernels[step.kernel].body, [&](const Expr& expr) { total += expr->op == op ? 1 : 0; });
   }
   return total;
 }
 
 bool LoweringTest::is_vectorised(const Plan& plan) {
-  return std::ranges::all_of(plan.steps, [&](const Step& step) {
+  return std::ranges::all_of(launches_in(plan.steps), [&](const Launch& step) {
     return stores_in_vectors(plan.kernels[step.kernel].body, plan.kernels[step.kernel]);
   });
 }

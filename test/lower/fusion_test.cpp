@@ -65,7 +65,7 @@ TEST_F(Fusion, CutsFollowStepsFlipsAndSymbols) {
 }
 
 TEST_F(Fusion, LargeCatAlongTheOuterAxisIsParallel) {
-  EXPECT_NE(check({op("exp", {cat({input({40, 500}), input({33, 500})}, 0)})}).steps[0].tasks, 1);
+  EXPECT_NE(launches_in(check({op("exp", {cat({input({40, 500}), input({33, 500})}, 0)})}).steps)[0].tasks, 1);
 }
 
 TEST_F(Fusion, BroadcastOperandIsComputedOncePerElement) {
@@ -96,7 +96,7 @@ TEST_F(Fusion, MaskedSoftmaxIsOneKernel) {
 TEST_F(Fusion, ReductionsOverEachAxisAreVectorisedAndParallel) {
   const Value x = input({600, 530});
   const Plan plan = check({op("sum", {x}), op("sum", {x, list({0})}), op("amax", {x, list({1})})});
-  EXPECT_GE(std::ranges::count_if(plan.steps, [](const Step& step) { return step.tasks != 1; }), 3);
+  EXPECT_GE(std::ranges::count_if(launches_in(plan.steps), [](const Launch& step) { return step.tasks != 1; }), 3);
 }
 
 TEST_F(Fusion, ReductionsOfTheSameRowsShareAKernel) {

@@ -85,10 +85,10 @@ TEST_F(Stencil, CallsRefuseTensorsThatDoNotFit) {
   const CompiledNest compiled(nest, {x});
   const Tensor five = random_tensor({5});
   EXPECT_THAT([&] { compiled({}); }, refusal("expected 1 inputs, found 0"));
-  EXPECT_THAT([&] { compiled({random_tensor({0})}); }, refusal("n is -1, outside its range"));
-  EXPECT_THAT([&] { compiled({Tensor::empty(DType::int32, {5})}); }, refusal("for x, expected float32[n + 1]"));
-  EXPECT_THAT([&] { compiled.call_into({five}, {random_tensor({5})}); }, refusal("for y, expected float32[4]"));
-  EXPECT_THAT([&] { compiled.call_into({five}, {five}); }, refusal("overlaps"));
+  EXPECT_THAT([&] { compiled({random_tensor({0})}); }, refusal("n must be at least 0"));
+  EXPECT_THAT([&] { compiled({Tensor::empty(DType::int32, {5})}); }, refusal("input 'x' must be float32[n + 1]"));
+  EXPECT_THAT([&] { compiled.call_into({five}, {random_tensor({5})}); }, refusal("output 0 must be float32[4]"));
+  EXPECT_THAT([&] { compiled({five}, {{n, 7}}); }, refusal("n is given as 7, and the tensors tell 4"));
   const Tensor strided = Tensor::empty(kFloat, {4}, {3});
   compiled.call_into({five}, {strided});
   EXPECT_EQ(strided.at(3), static_cast<float>(five.at(3) * 2 + five.at(4) * 2));

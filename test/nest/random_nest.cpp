@@ -86,7 +86,7 @@ RandomNest::RandomNest(Random& random) {
   }
 }
 
-std::vector<Tensor> interpret(const Nest& nest, const Stmt& stmt, const RandomNest& given) {
+std::vector<Tensor> interpret(const LoopTree& nest, const Stmt& stmt, const RandomNest& given) {
   Kernel kernel{"whole", given.inputs, {}, stmt};
   std::vector<void*> pointers;
   for (const Tensor& tensor : given.tensors) pointers.push_back(tensor.data());

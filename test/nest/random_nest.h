@@ -17,6 +17,6 @@ struct RandomNest {
 };
 
 /// The outputs of the whole statement on the interpreter, with no part of the compiler in between.
-std::vector<Tensor> interpret(const Nest& nest, const Stmt& stmt, const RandomNest& given);
+std::vector<Tensor> interpret(const LoopTree& nest, const Stmt& stmt, const RandomNest& given);
 
 }  // namespace tenfuse::test

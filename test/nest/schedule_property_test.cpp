@@ -106,7 +106,7 @@ std::vector<std::string> schedule_at_random(LoopNest& nest, const RandomNest& gi
     const auto& [name, primitive] = has_fused            ? kPrimitives[kPrimitives.size() - 2]
                                     : random.percent(10) ? kPrimitives[4]
                                                          : random.one_of(kPrimitives);
-    const Nest* before = &nest.nest();
+    const LoopTree* before = &nest.nest();
     try {
       primitive({nest, random, buffers});
       accepted.push_back(name);

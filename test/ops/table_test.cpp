@@ -1,6 +1,7 @@
 #include "ops/table.h"
 
 #include <cstdlib>
+#include <filesystem>
 #include <fstream>
 #include <set>
 #include <sstream>
@@ -105,6 +106,16 @@ TEST(Manual, ListsTheTableAndShowsTheTestedExample) {
   const std::string source = text_of(SOURCE_DIRECTORY "/test/ops/table_test.cpp");
   for (std::string line; std::getline(example, line) && line != "```";)
     EXPECT_NE(source.find(line), std::string::npos) << line;
+}
+
+TEST(Table, EachOpsFullNameIsInItsFamilysSource) {
+  std::string sources;
+  for (const auto& file : std::filesystem::directory_iterator(SOURCE_DIRECTORY "/src/ops/families"))
+    sources += text_of(file.path());
+  for (const std::string& name : OpTable().names()) {
+    const auto has = [&](const char* next) { return sources.find('"' + name + next) != std::string::npos; };
+    EXPECT_TRUE(has("\"") || has("(") || has("{")) << name;
+  }
 }
 
 }  // namespace

@@ -73,7 +73,7 @@ def test_layers_agree_with_eager(layer, call):
     x = torch.randn(2, 5, 8)
     with torch.inference_mode(), Comparison() as comparison:
         call(layer.eval(), x)
-    assert comparison.count > 0
+    assert any(comparison.outcomes)
     assert not comparison.faults, comparison.faults[0]
 
 
@@ -108,5 +108,5 @@ INDEX = torch.tensor([2, 0])
 def test_unusual_values_dtypes_and_strides_agree_with_eager(call):
     with torch.inference_mode(), Comparison() as comparison:
         call()
-    assert comparison.count > 0
+    assert any(comparison.outcomes)
     assert not comparison.faults, comparison.faults[0]

@@ -63,7 +63,7 @@ class Importer::State {
                  [&] { results = wrap(kind == kCond ? add_cond(node, place) : add_op(node, kind, place)); });
     } catch (const Error& error) {
       if (error.place().known()) throw;
-      fail_at(place, "{}: {}", kind, error.message());
+      throw error.at(place, fmt::format("{}: ", kind));
     }
     return results;
   }

@@ -74,7 +74,7 @@ const RecordedTypes::Evaluated& RecordedTypes::evaluate(const std::string& text)
   try {
     return evaluated_[text] = evaluate(parse_formula(text));
   } catch (const Error& error) {
-    fail("the size {:.200}: {}", text, error.message());
+    fail_on_symbol(fmt::format("the size {:.200}: {}", text, error.message()));
   }
 }
 
@@ -82,7 +82,8 @@ Size RecordedTypes::size(const RecordedSize& recorded) {
   if (recorded.formula.empty()) return recorded.example;
   const Evaluated& evaluated = evaluate(recorded.formula);
   const Size* size = evaluated.value.as<Size>();
-  if (size == nullptr || !evaluated.is_total) fail("tenfuse has no sizes such as {:.200}", recorded.formula);
+  if (size == nullptr || !evaluated.is_total)
+    fail_on_symbol(fmt::format("tenfuse has no sizes such as {:.200}", recorded.formula));
   return *size;
 }
 

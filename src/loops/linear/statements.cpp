@@ -170,6 +170,7 @@ void Emitter::emit(const Allocate& allocate) {
   const std::int64_t elements = max(span_of(buffer), 1).constant();
   if (!locations_.contains(buffer) || elements * size_of(buffer.dtype()) <= kLargeBytes) {
     locations_[buffer] = new_local(buffer.dtype(), elements);
+    builder_.function().locals.back().is_tile = buffer->is_tile;
     locations_[buffer].per_lane = per_lane_buffers_.contains(buffer);
   }
   builder_.declare_write(locations_[buffer].memory);

@@ -18,7 +18,7 @@ constexpr std::int64_t kMostRegisterBytes = 2048;
 bool has_write(const MemoryAccesses& accesses) { return std::ranges::any_of(accesses, &MemoryAccess::is_write); }
 
 /// Makes each iteration of the loop work on a copy of what it touches.
-Buffer cache_in(Nest& nest, const Buffer& buffer, const Loop& loop, bool is_written) {
+Buffer cache_in(LoopTree& nest, const Buffer& buffer, const Loop& loop, bool is_written) {
   const For whole = nest.find(loop);
   const MemoryAccesses accesses = indexed_accesses_of(whole.body, buffer);
   if (has_write(accesses) != is_written) {
@@ -67,7 +67,7 @@ MemoryAccesses indexed_accesses_of(const Stmt& stmt, const Buffer& buffer) {
   return accesses;
 }
 
-Window::Window(const Nest& nest, const MemoryAccesses& accesses, const Loop& loop, const std::string& suffix)
+Window::Window(const LoopTree& nest, const MemoryAccesses& accesses, const Loop& loop, const std::string& suffix)
     : original_(accesses.front().buffer) {
   const Region region = region_of(accesses, nest.vars_down_to(loop));
   origin_ = region.begins;
@@ -97,20 +97,21 @@ Stmt Window::store() const { return make_store(original_, positions(), buffer_.a
 
 Buffer LoopNest::cache_reads(const Buffer& buffer, const Loop& loop) {
   return edit_for<Buffer>(nest_, fmt::format("cache the reads of {} in {}", name_of(buffer), loop.name),
-                          [&](Nest& nest) { return cache_in(nest, buffer, loop, false); });
+                          [&](LoopTree& nest) { return cache_in(nest, buffer, loop, false); });
 }
 
 Buffer LoopNest::cache_writes(const Buffer& buffer, const Loop& loop) {
   return edit_for<Buffer>(nest_, fmt::format("cache the writes of {} in {}", name_of(buffer), loop.name),
-                          [&](Nest& nest) { return cache_in(nest, buffer, loop, true); });
+                          [&](LoopTree& nest) { return cache_in(nest, buffer, loop, true); });
 }
 
 Buffer LoopNest::keep_in_registers(const Buffer& buffer, const Loop& loop) {
   const std::string action = fmt::format("keep {} in registers during {}", name_of(buffer), loop.name);
-  return edit_for<Buffer>(nest_, action, [&](Nest& nest) {
+  return edit_for<Buffer>(nest_, action, [&](LoopTree& nest) {
     const Stmt whole = nest.path_to(loop).back();
     const MemoryAccesses accesses = indexed_accesses_of(whole, buffer);
-    const Window local(nest, accesses, loop, ".registers");
+    Window local(nest, accesses, loop, ".registers");
+    local.mark_as_tile();
     const Sizes& sizes = local.buffer().sizes();
     const bool is_constant = std::ranges::all_of(sizes, &Size::is_constant);
     if (!is_constant || product(sizes).constant() > kMostRegisterBytes / size_of(buffer.dtype())) {
@@ -125,7 +126,7 @@ Buffer LoopNest::keep_in_registers(const Buffer& buffer, const Loop& loop) {
 }
 
 Buffer LoopNest::shrink(const Buffer& buffer) {
-  return edit_for<Buffer>(nest_, "shrink " + name_of(buffer), [&](Nest& nest) {
+  return edit_for<Buffer>(nest_, "shrink " + name_of(buffer), [&](LoopTree& nest) {
     const MemoryAccesses accesses = indexed_accesses_of(nest.root(), buffer);
     if (nest.is_output(buffer) || !has_write(accesses)) fail("it is not a temporary");
     std::optional<Loop> home;

@@ -13,9 +13,10 @@ MemoryAccesses indexed_accesses_of(const Stmt& stmt, const Buffer& buffer);
 class Window {
  public:
   /// For what `accesses` reach in one iteration of `loop`.
-  Window(const Nest& nest, const MemoryAccesses& accesses, const Loop& loop, const std::string& suffix);
+  Window(const LoopTree& nest, const MemoryAccesses& accesses, const Loop& loop, const std::string& suffix);
 
   const Buffer& buffer() const { return buffer_; }
+  void mark_as_tile() { buffer_ = as_tile(buffer_); }
   /// Symbols from 0 that walk the region, named c0, c1 and so on.
   const Sizes& axes() const { return axes_; }
   /// The indices in the original buffer that `axes()` stand for.

@@ -109,7 +109,7 @@ void add_free_symbols(const Stmt& loops, Sizes& symbols) {
 
 }  // namespace
 
-Nest::Nest(std::vector<Buffer> outputs) : root_(make_block({})), outputs_(std::move(outputs)) {
+LoopTree::LoopTree(std::vector<Buffer> outputs) : root_(make_block({})), outputs_(std::move(outputs)) {
   for (const Buffer& output : outputs_) {
     if (!output.defined()) fail("an output of the loop nest is an undefined buffer");
     if (!output->definition) fail("{} cannot be an output: it is not made by compute or reduce", output.name());
@@ -129,9 +129,9 @@ Nest::Nest(std::vector<Buffer> outputs) : root_(make_block({})), outputs_(std::m
   replace_root(make_block(std::move(stmts)));
 }
 
-bool Nest::is_output(const Buffer& buffer) const { return std::ranges::count(outputs_, buffer) > 0; }
+bool LoopTree::is_output(const Buffer& buffer) const { return std::ranges::count(outputs_, buffer) > 0; }
 
-Stmt Nest::closed() const {
+Stmt LoopTree::closed() const {
   std::vector<Buffer> temporaries;
   for (const MemoryAccess& access : accesses_of(root_)) {
     const bool is_known =
@@ -143,7 +143,7 @@ Stmt Nest::closed() const {
   return stmt;
 }
 
-std::vector<Stmt> Nest::path_to(const Loop& loop) const {
+std::vector<Stmt> LoopTree::path_to(const Loop& loop) const {
   std::vector<Stmt> path;
   if (descend(root_, loop.name, path)) return path;
   std::string names;
@@ -151,7 +151,7 @@ std::vector<Stmt> Nest::path_to(const Loop& loop) const {
   fail("the nest has no loop named '{}'; it has {}", loop.name, names.empty() ? "none" : names);
 }
 
-Sizes Nest::vars_down_to(const Loop& loop) const {
+Sizes LoopTree::vars_down_to(const Loop& loop) const {
   Sizes vars;
   for (const Stmt& stmt : path_to(loop)) {
     if (const auto* outer = as<For>(stmt)) vars.push_back(outer->var);
@@ -159,14 +159,14 @@ Sizes Nest::vars_down_to(const Loop& loop) const {
   return vars;
 }
 
-Stmt Nest::named_apart(const Stmt& stmt, const Stmt& replaced) const {
+Stmt LoopTree::named_apart(const Stmt& stmt, const Stmt& replaced) const {
   Names taken = loop_names(root_);
   for (const std::string& name : loop_names(replaced)) taken.erase(name);
   for (const Size& symbol : symbols_) taken.insert(symbol.name());
   return name_apart(stmt, taken, loop_names(stmt));
 }
 
-Stmt Nest::replace(const std::vector<Stmt>& path, const Stmt& replacement) {
+Stmt LoopTree::replace(const std::vector<Stmt>& path, const Stmt& replacement) {
   Stmt named = named_apart(replacement, path.back());
   Stmt rebuilt = named;
   for (std::size_t level = path.size() - 1; level > 0; --level) {
@@ -176,10 +176,11 @@ Stmt Nest::replace(const std::vector<Stmt>& path, const Stmt& replacement) {
   return named;
 }
 
-void Nest::check_kinds() const { check_kinds_within(root_, 1); }
+void LoopTree::check_kinds() const { check_kinds_within(root_, 1); }
 
-void edit(std::shared_ptr<const Nest>& nest, const std::string& action, const std::function<void(Nest&)>& change) {
-  auto copy = std::make_shared<Nest>(*nest);
+void edit(std::shared_ptr<const LoopTree>& nest, const std::string& action,
+          const std::function<void(LoopTree&)>& change) {
+  auto copy = std::make_shared<LoopTree>(*nest);
   try {
     change(*copy);
     // Any change may take away the independence that a vector or parallel loop was granted for.

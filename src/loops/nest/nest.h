@@ -16,9 +16,9 @@ inline constexpr std::int64_t kMostUnrolledCopies = 1024;
 
 namespace detail {
 
-class Nest {
+class LoopTree {
  public:
-  explicit Nest(std::vector<Buffer> outputs);
+  explicit LoopTree(std::vector<Buffer> outputs);
 
   /// Temporaries that it does not allocate live as long as the whole nest.
   const Stmt& root() const { return root_; }
@@ -60,17 +60,18 @@ class Nest {
 
 }  // namespace detail
 
-using detail::Nest;
+using detail::LoopTree;
 
 /// Runs `change` on a copy of the nest, which replaces it unless something throws.
-void edit(std::shared_ptr<const Nest>& nest, const std::string& action, const std::function<void(Nest&)>& change);
+void edit(std::shared_ptr<const LoopTree>& nest, const std::string& action,
+          const std::function<void(LoopTree&)>& change);
 
 /// The same, for a change with a result.
 template <typename Result>
-Result edit_for(std::shared_ptr<const Nest>& nest, const std::string& action,
-                const std::function<Result(Nest&)>& change) {
+Result edit_for(std::shared_ptr<const LoopTree>& nest, const std::string& action,
+                const std::function<Result(LoopTree&)>& change) {
   Result result;
-  edit(nest, action, [&](Nest& copy) { result = change(copy); });
+  edit(nest, action, [&](LoopTree& copy) { result = change(copy); });
   return result;
 }
 

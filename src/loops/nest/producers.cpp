@@ -23,7 +23,7 @@ struct Producer {
   Stmt element;
 };
 
-Producer producer_of(const Nest& nest, const Buffer& buffer) {
+Producer producer_of(const LoopTree& nest, const Buffer& buffer) {
   const auto writes = [](const Stmt& stmt, const Buffer& written) {
     return std::ranges::any_of(accesses_of(stmt, written), &MemoryAccess::is_write);
   };
@@ -57,7 +57,7 @@ Producer producer_of(const Nest& nest, const Buffer& buffer) {
   return producer;
 }
 
-void remove_if_unread(Nest& nest, const Buffer& buffer) {
+void remove_if_unread(LoopTree& nest, const Buffer& buffer) {
   std::vector<Stmt> rest = statements_of(nest.root());
   std::erase_if(
       rest, [&](const Stmt& stmt) { return std::ranges::any_of(accesses_of(stmt, buffer), &MemoryAccess::is_write); });
@@ -68,7 +68,7 @@ void remove_if_unread(Nest& nest, const Buffer& buffer) {
 /// Finds the stores that an output or a check depends on.
 class Liveness {
  public:
-  explicit Liveness(const Nest& nest) {
+  explicit Liveness(const LoopTree& nest) {
     gather(nest.root(), {});
     std::vector<const Writer*> pending;
     const auto revive = [&](const auto& is_needed) {
@@ -122,7 +122,7 @@ class Liveness {
 }  // namespace
 
 void LoopNest::compute_inline(const Buffer& buffer) {
-  edit(nest_, "inline " + name_of(buffer), [&](Nest& nest) {
+  edit(nest_, "inline " + name_of(buffer), [&](LoopTree& nest) {
     const Producer producer = producer_of(nest, buffer);
     const auto* store = as<Store>(producer.element);
     if (store == nullptr || indexed_accesses_of(producer.element, buffer).size() > 1) {
@@ -138,7 +138,7 @@ void LoopNest::compute_inline(const Buffer& buffer) {
 }
 
 Buffer LoopNest::compute_at(const Buffer& buffer, const Loop& loop) {
-  return edit_for<Buffer>(nest_, fmt::format("compute {} at {}", name_of(buffer), loop.name), [&](Nest& nest) {
+  return edit_for<Buffer>(nest_, fmt::format("compute {} at {}", name_of(buffer), loop.name), [&](LoopTree& nest) {
     const Producer producer = producer_of(nest, buffer);
     const For consumer = nest.find(loop);
     if (std::ranges::any_of(accesses_of(consumer.body, buffer), &MemoryAccess::is_write))
@@ -153,7 +153,8 @@ Buffer LoopNest::compute_at(const Buffer& buffer, const Loop& loop) {
 }
 
 void LoopNest::remove_dead_stores() {
-  edit(nest_, "remove dead stores", [](Nest& nest) { nest.replace_root(Liveness(nest).without_dead(nest.root())); });
+  edit(nest_, "remove dead stores",
+       [](LoopTree& nest) { nest.replace_root(Liveness(nest).without_dead(nest.root())); });
 }
 
 }  // namespace tenfuse

@@ -22,7 +22,7 @@ void find_stores(const Stmt& stmt, const Buffer& buffer, std::vector<Loop> aroun
 
 }  // namespace
 
-LoopNest::LoopNest(std::vector<Buffer> outputs) : nest_(std::make_shared<Nest>(std::move(outputs))) {}
+LoopNest::LoopNest(std::vector<Buffer> outputs) : nest_(std::make_shared<LoopTree>(std::move(outputs))) {}
 
 const std::vector<Buffer>& LoopNest::outputs() const { return nest_->outputs(); }
 

@@ -30,7 +30,7 @@ Stmt suffixed(const Stmt& loop, const char* suffix) {
   return with_name(form, fresh_name(form, form.var.name() + suffix));
 }
 
-SplitLoops split_in(Nest& nest, const Loop& loop, std::int64_t factor, Remainder remainder,
+SplitLoops split_in(LoopTree& nest, const Loop& loop, std::int64_t factor, Remainder remainder,
                     LoopKind inner_kind = LoopKind::serial) {
   if (factor < 1) fail("the factor is {}, and must be positive", factor);
   const Tail tail = remainder == Remainder::tail ? Tail::loop : Tail::mask;
@@ -48,7 +48,7 @@ void check_separable(const Size& var, const Stmt& first, const Stmt& second) {
 }
 
 /// Distributes `outer` so that `inner`, one of the statements of its body, is all that is left in it.
-void isolate(Nest& nest, const Loop& outer, const Loop& inner) {
+void isolate(LoopTree& nest, const Loop& outer, const Loop& inner) {
   const For loop = nest.find(outer);
   const std::vector<Stmt> body = statements_of(loop.body);
   const auto place = std::ranges::find(body, nest.path_to(inner).back());
@@ -66,7 +66,7 @@ void isolate(Nest& nest, const Loop& outer, const Loop& inner) {
 }
 
 /// The loops from the outermost of `loops` down to the innermost.
-std::vector<Loop> chain_through(const Nest& nest, const std::vector<Loop>& loops) {
+std::vector<Loop> chain_through(const LoopTree& nest, const std::vector<Loop>& loops) {
   Sizes deepest;
   for (const Loop& loop : loops) {
     if (std::ranges::count(loops, loop) > 1) fail("{} is named twice", loop.name);
@@ -119,7 +119,7 @@ void check_order(const std::vector<const For*>& loops, const std::vector<int>& o
   }
 }
 
-void reorder_in(Nest& nest, const std::vector<Loop>& wanted) {
+void reorder_in(LoopTree& nest, const std::vector<Loop>& wanted) {
   const std::vector<Loop> chain = chain_through(nest, wanted);
   std::vector<int> order(chain.size());
   std::iota(order.begin(), order.end(), 0);
@@ -134,7 +134,7 @@ void reorder_in(Nest& nest, const std::vector<Loop>& wanted) {
   nest.replace(chain.front(), reorder(outermost, order));
 }
 
-SliceLoops slice_in(Nest& nest, const Loop& loop, const Size& count, bool is_head) {
+SliceLoops slice_in(LoopTree& nest, const Loop& loop, const Size& count, bool is_head) {
   for_each_leaf(count, [&](const Size& leaf) {
     if (std::ranges::count(nest.symbols(), leaf) == 0) fail("{} is not one of the nest's sizes", leaf.str());
   });
@@ -152,7 +152,7 @@ SliceLoops slice_in(Nest& nest, const Loop& loop, const Size& count, bool is_hea
 }  // namespace
 
 Loop LoopNest::rename(const Loop& loop, const std::string& name) {
-  edit(nest_, fmt::format("rename {} to '{}'", loop.name, name), [&](Nest& nest) {
+  edit(nest_, fmt::format("rename {} to '{}'", loop.name, name), [&](LoopTree& nest) {
     if (name.empty()) fail("the name is empty");
     const bool is_taken = name != loop.name && std::ranges::count(loops(), Loop{name}) > 0;
     if (is_taken || handle_of(nest.replace(loop, with_name(nest.find(loop), name))).name != name) {
@@ -164,12 +164,12 @@ Loop LoopNest::rename(const Loop& loop, const std::string& name) {
 
 SplitLoops LoopNest::split(const Loop& loop, std::int64_t factor, Remainder remainder) {
   return edit_for<SplitLoops>(nest_, "split " + loop.name,
-                              [&](Nest& nest) { return split_in(nest, loop, factor, remainder); });
+                              [&](LoopTree& nest) { return split_in(nest, loop, factor, remainder); });
 }
 
 TileLoops LoopNest::tile(const Loop& rows, const Loop& columns, std::int64_t row_factor, std::int64_t column_factor,
                          Remainder remainder) {
-  return edit_for<TileLoops>(nest_, "tile " + names_of({rows, columns}), [&](Nest& nest) {
+  return edit_for<TileLoops>(nest_, "tile " + names_of({rows, columns}), [&](LoopTree& nest) {
     chain_through(nest, {rows, columns});
     TileLoops tile;
     tile.rows = split_in(nest, rows, row_factor, remainder);
@@ -180,11 +180,11 @@ TileLoops LoopNest::tile(const Loop& rows, const Loop& columns, std::int64_t row
 }
 
 void LoopNest::reorder(const std::vector<Loop>& order) {
-  edit(nest_, "reorder to " + names_of(order), [&](Nest& nest) { reorder_in(nest, order); });
+  edit(nest_, "reorder to " + names_of(order), [&](LoopTree& nest) { reorder_in(nest, order); });
 }
 
 Loop LoopNest::flatten(const std::vector<Loop>& loops) {
-  return edit_for<Loop>(nest_, "flatten " + names_of(loops), [&](Nest& nest) {
+  return edit_for<Loop>(nest_, "flatten " + names_of(loops), [&](LoopTree& nest) {
     if (loops.size() < 2) fail("it takes two loops or more");
     const For outermost = nest.find(loops.front());
     const std::vector<const For*> nested = perfect_nest(outermost);
@@ -201,7 +201,7 @@ Loop LoopNest::flatten(const std::vector<Loop>& loops) {
 }
 
 Loop LoopNest::fuse(const Loop& first, const Loop& second) {
-  edit(nest_, "fuse " + names_of({first, second}), [&](Nest& nest) {
+  edit(nest_, "fuse " + names_of({first, second}), [&](LoopTree& nest) {
     std::vector<Stmt> path = nest.path_to(first);
     const Stmt first_loop = path.back();
     path.pop_back();
@@ -229,7 +229,7 @@ Loop LoopNest::fuse(const Loop& first, const Loop& second) {
 }
 
 std::vector<Loop> LoopNest::distribute(const Loop& loop) {
-  return edit_for<std::vector<Loop>>(nest_, "distribute " + loop.name, [&](Nest& nest) {
+  return edit_for<std::vector<Loop>>(nest_, "distribute " + loop.name, [&](LoopTree& nest) {
     const For whole = nest.find(loop);
     if (const auto* allocation = as<Allocate>(whole.body)) fail("its statements share {}", allocation->buffer.name());
     const std::vector<Stmt> body = statements_of(whole.body);
@@ -246,25 +246,26 @@ std::vector<Loop> LoopNest::distribute(const Loop& loop) {
 
 SliceLoops LoopNest::slice_head(const Loop& loop, const Size& count) {
   return edit_for<SliceLoops>(nest_, "slice " + loop.name,
-                              [&](Nest& nest) { return slice_in(nest, loop, count, true); });
+                              [&](LoopTree& nest) { return slice_in(nest, loop, count, true); });
 }
 
 SliceLoops LoopNest::slice_tail(const Loop& loop, const Size& count) {
   return edit_for<SliceLoops>(nest_, "slice " + loop.name,
-                              [&](Nest& nest) { return slice_in(nest, loop, count, false); });
+                              [&](LoopTree& nest) { return slice_in(nest, loop, count, false); });
 }
 
 void LoopNest::normalize(const Loop& loop) {
-  edit(nest_, "normalize " + loop.name, [&](Nest& nest) { nest.replace(loop, tenfuse::normalize(nest.find(loop))); });
+  edit(nest_, "normalize " + loop.name,
+       [&](LoopTree& nest) { nest.replace(loop, tenfuse::normalize(nest.find(loop))); });
 }
 
 void LoopNest::unroll(const Loop& loop) {
   edit(nest_, "unroll " + loop.name,
-       [&](Nest& nest) { nest.replace(loop, with_kind(nest.find(loop), LoopKind::unrolled)); });
+       [&](LoopTree& nest) { nest.replace(loop, with_kind(nest.find(loop), LoopKind::unrolled)); });
 }
 
 void LoopNest::vectorize(const Loop& loop) {
-  edit(nest_, "vectorize " + loop.name, [&](Nest& nest) {
+  edit(nest_, "vectorize " + loop.name, [&](LoopTree& nest) {
     const For whole = nest.find(loop);
     if (!provably_le(whole.extent(), kMostLanes)) {
       fail("its extent, {}, may be more than {}; give a number of lanes", whole.extent().str(), kMostLanes);
@@ -275,7 +276,7 @@ void LoopNest::vectorize(const Loop& loop) {
 }
 
 SplitLoops LoopNest::vectorize(const Loop& loop, int lanes) {
-  return edit_for<SplitLoops>(nest_, "vectorize " + loop.name, [&](Nest& nest) {
+  return edit_for<SplitLoops>(nest_, "vectorize " + loop.name, [&](LoopTree& nest) {
     if (lanes < 1 || lanes > kMostLanes) fail("the lanes must be from 1 to {}, not {}", kMostLanes, lanes);
     return split_in(nest, loop, lanes, Remainder::tail, LoopKind::vector);
   });
@@ -283,11 +284,11 @@ SplitLoops LoopNest::vectorize(const Loop& loop, int lanes) {
 
 void LoopNest::parallelize(const Loop& loop) {
   edit(nest_, "parallelize " + loop.name,
-       [&](Nest& nest) { nest.replace(loop, with_kind(nest.find(loop), LoopKind::parallel)); });
+       [&](LoopTree& nest) { nest.replace(loop, with_kind(nest.find(loop), LoopKind::parallel)); });
 }
 
 void LoopNest::simplify() {
-  edit(nest_, "simplify", [](Nest& nest) { nest.replace_root(tenfuse::simplify(nest.root())); });
+  edit(nest_, "simplify", [](LoopTree& nest) { nest.replace_root(tenfuse::simplify(nest.root())); });
 }
 
 }  // namespace tenfuse

@@ -18,10 +18,11 @@ namespace {
 
 /// The reducer of ours that combines as the buffer's does. A user's own need not be associative.
 Reducer associative_reducer_of(const Buffer& buffer) {
-  if (!buffer->definition || buffer->definition->kind != Definition::Kind::reduction) fail("it is not a reduction");
+  const auto* reduction = buffer->definition ? buffer->definition->as<Reduction>() : nullptr;
+  if (reduction == nullptr) fail("it is not a reduction");
   const DType dtype = buffer.dtype();
   const Buffer probe("probe", dtype, {2});
-  const Expr combined = buffer->definition->reducer.combine(probe(0), probe(1));
+  const Expr combined = reduction->reducer.combine(probe(0), probe(1));
   for (const auto make : {Reducer::sum, Reducer::product, Reducer::maximum, Reducer::minimum}) {
     Reducer reducer = make(dtype);
     if (same(reducer.combine(probe(0), probe(1)), combined)) return reducer;
@@ -50,7 +51,7 @@ bool only_accumulates(const Stmt& loop, const Buffer& buffer) {
 }  // namespace
 
 Buffer LoopNest::rfactor(const Buffer& buffer, const Loop& loop) {
-  return edit_for<Buffer>(nest_, fmt::format("rfactor {} over {}", name_of(buffer), loop.name), [&](Nest& nest) {
+  return edit_for<Buffer>(nest_, fmt::format("rfactor {} over {}", name_of(buffer), loop.name), [&](LoopTree& nest) {
     std::vector<Stmt> path = nest.path_to(loop);
     const For factored = *as<For>(path.back());
     indexed_accesses_of(factored.body, buffer);

@@ -1,3 +1,9 @@
+// Loop fusion: nests join a producer's loops, element by element (a flat group) or row by row.
+//
+//   for i: m[i] = max(j: x[i, j])         =>    for i:
+//   for i, j: y[i, j] = x[i, j] - m[i]            m = max(j: x[i, j])
+//                                                 for j: y[i, j] = x[i, j] - m
+
 #include <algorithm>
 #include <cmath>
 #include <unordered_set>
@@ -9,21 +15,16 @@
 namespace tenfuse {
 namespace {
 
+/// Larger groups run out of registers and of the prefetcher's streams, and compile slowly.
 constexpr std::size_t kMaxMembers = 16;
 constexpr int kMaxGroupNodes = 500;
+/// Each may multiply the pieces that the loops are cut into.
+constexpr int kMaxGroupCases = 3;
 /// Rows that are shorter leave most lanes of a vector idle.
 constexpr double kMinRowElements = 5;
 /// Rows that are longer leave the cache anyway, and a few of them leave threads idle.
 constexpr double kMaxRowElements = 1 << 14;
 constexpr double kEnoughRows = 16;
-
-int cases_in(const Nest& nest) {
-  int count = 0;
-  for (const Expr& root : expressions_of(nest)) {
-    for_each_expr(root, [&](const Expr& expr) { count += expr->op == Op::cases ? 1 : 0; });
-  }
-  return count;
-}
 
 Sizes looping_axes(const Nest& nest) {
   Sizes axes = nest.definition.axes;
@@ -64,12 +65,11 @@ class Fuser {
            read_elsewhere_.contains(nest.buffer);
   }
 
-  Draft start(const Nest& nest) const {
-    const Definition::Kind kind = nest.definition.kind;
-    const bool joinable = nest.role == Nest::Role::ordinary && !nest.attention && kind <= Definition::Kind::contraction;
+  Group start(const Nest& nest) const {
+    const bool joinable = nest.role == Nest::Role::ordinary && nest.definition.is<Pointwise, Reduction, Contraction>();
     Group group{Group::Kind::alone, looping_axes(nest), {{&nest, indices_of(nest.definition.axes)}}};
     if (joinable) group.kind = reduces_along_memory(program_, nest) ? Group::Kind::rows : Group::Kind::flat;
-    return {std::move(group)};
+    return group;
   }
 
   static const Member* member_of(const Group& group, const Buffer& buffer) {
@@ -108,7 +108,7 @@ class Fuser {
   /// A reshape is worth fusing only if it leaves no division in the addresses along the group's contiguous axis.
   bool stays_regular(const Group& group, const Nest& nest, const Sizes& indices) const {
     const Nest& first = group.first();
-    const Size along = first.tiling ? first.definition.axes[first.tiling->column_axis] : group.vars.back();
+    const Size along = first.gemm ? first.definition.axes[first.gemm->column_axis] : group.vars.back();
     const Substitution substitution = zip(nest.definition.axes, indices);
     bool regular = stride_of(program_.address_of(nest.buffer, indices), along) == Size(1);
     for_each_load(nest, [&](const Expr& load) {
@@ -118,15 +118,13 @@ class Fuser {
     return regular;
   }
 
-  bool join_flat(Draft& draft, const Nest& nest, const std::vector<Expr>& loads) {
+  Reason join_flat(Draft& draft, const Nest& nest, const std::vector<Expr>& loads) {
     Group& group = draft.group;
     const Sizes axes = looping_axes(nest);
-    if (group.kind != Group::Kind::flat || !nest.is_pointwise() ||
-        product(extents_of(axes)) != product(extents_of(group.vars))) {
-      return false;
-    }
-    const int cases = cases_in(nest);
-    if (cases > 0 && (!group.first().is_pointwise() || draft.cases + cases > 3)) return false;
+    if (product(extents_of(axes)) != product(extents_of(group.vars))) return "they differ in their number of elements";
+    const int cases = count_ops(nest, Op::cases);
+    if (cases > 0 && (!group.first().is_pointwise() || draft.cases + cases > kMaxGroupCases))
+      return "the loops cannot be cut at its pieces";
 
     const Sizes matches = loads.empty() || draft.reshaped ? axes : matching_axes(group, nest, loads);
     Sizes indices = indices_of(nest.definition.axes);
@@ -137,16 +135,16 @@ class Fuser {
       permuted = reads_in_step(group, nest, indices, loads);
     }
     if (!permuted) {
-      if (loads.empty() || cases > 0 || group.vars.empty()) return false;
+      if (loads.empty() || cases > 0 || group.vars.empty()) return "their loops differ";
       indices = unravel(ravel(group.vars, extents_of(group.vars)), nest.buffer.sizes());
-      if (!reads_in_step(group, nest, indices, loads) || !stays_regular(group, nest, indices)) return false;
+      if (!reads_in_step(group, nest, indices, loads)) return "it reads other elements than the one just computed";
+      if (!stays_regular(group, nest, indices)) return "its reshape would leave a division in an address";
       draft.reshaped = true;
     }
-    // A tile's rows would be scattered over a result that lies the other way.
-    if (group.first().tiling && !stays_regular(group, nest, indices)) return false;
+    if (group.first().gemm && !stays_regular(group, nest, indices)) return "it would scatter a tile's rows over memory";
     draft.cases += cases;
     group.members.push_back({&nest, std::move(indices)});
-    return true;
+    return nullptr;
   }
 
   /// Whether each row of the member is one stretch of memory, long enough to fill vectors.
@@ -168,19 +166,18 @@ class Fuser {
            (!member.nest->is_pointwise() || iterations_of(member.private_vars) >= kMinRowElements);
   }
 
-  bool join_rows(Draft& draft, const Nest& nest, const std::vector<Expr>& loads) {
+  Reason join_rows(Draft& draft, const Nest& nest, const std::vector<Expr>& loads) {
     Group joined = draft.group;
     const bool reduces_rows = reduces_along_memory(program_, nest);
-    const auto fits = [&](const Nest& x) {
-      return x.is_pointwise() || x.definition.kind == Definition::Kind::reduction;
-    };
-    if ((loads.empty() && !(reduces_rows && joined.kind == Group::Kind::rows)) || draft.reshaped || !fits(nest) ||
-        !fits(joined.first()) ||
-        (joined.kind == Group::Kind::flat && !(reduces_rows && joined.first().is_pointwise()))) {
-      return false;
-    }
+    if (!nest.definition.is<Pointwise, Reduction>()) return "it needs all of its operands in memory first";
+    if (!joined.first().definition.is<Pointwise, Reduction>())
+      return "only elementwise work can follow a matrix product";
+    if (joined.kind == Group::Kind::flat && !(reduces_rows && joined.first().is_pointwise()))
+      return "a reduction runs across the rows of memory, and not along them";
+    if (draft.reshaped || (loads.empty() && !(reduces_rows && joined.kind == Group::Kind::rows)))
+      return "they have no rows in common";
     const Sizes matches = loads.empty() ? looping_axes(nest) : matching_axes(joined, nest, loads);
-    if (loads.empty() && extents_of(matches) != extents_of(joined.vars)) return false;
+    if (loads.empty() && extents_of(matches) != extents_of(joined.vars)) return "they have no rows in common";
     Member member{&nest};
     Substitution renamed;
     Sizes shared;
@@ -205,24 +202,27 @@ class Fuser {
     const bool many_rows = iterations_of(shared) >= kEnoughRows;
     for (const Member& each : joined.members) {
       const Size row = product(extents_of(each.private_vars));
-      const double elements = estimate(row * program_.elements_of(each.nest->definition.inner_axes));
-      if (!has_whole_rows(each) || (!many_rows && (elements > kMaxRowElements || !row.is_constant()))) return false;
+      const double elements = estimate(row * program_.elements_of(inner_axes_of(each.nest->definition)));
+      if (!has_whole_rows(each)) return "the rows are short, or not whole in memory";
+      if (!many_rows && (elements > kMaxRowElements || !row.is_constant()))
+        return "a few long rows would leave threads idle";
     }
     draft.group = std::move(joined);
-    return true;
+    return nullptr;
   }
 
-  bool join(int index, const Nest& nest, int nodes) {
-    Draft& draft = drafts_[index];
-    if (draft.group.kind == Group::Kind::alone || draft.group.first().constant != nest.constant ||
-        draft.group.members.size() >= kMaxMembers || draft.nodes + nodes > kMaxGroupNodes) {
-      return false;
-    }
+  Reason join(Draft& draft, const Nest& nest, int nodes) {
+    if (!fuse_) return "fusion is off";
+    if (nest.role != Nest::Role::ordinary || draft.group.kind == Group::Kind::alone)
+      return "attention, scans, updates, routines, checks and moves run alone";
+    if (draft.group.first().constant != nest.constant) return "one of them runs once, in the setup";
+    if (draft.group.members.size() >= kMaxMembers || draft.nodes + nodes > kMaxGroupNodes) return "the kernel is full";
     std::vector<Expr> loads;
     for_each_load(nest, [&](const Expr& load) {
       if (member_of(draft.group, load->buffer)) loads.push_back(load);
     });
-    return join_flat(draft, nest, loads) || join_rows(draft, nest, loads);
+    const bool is_flat = draft.group.kind == Group::Kind::flat && nest.is_pointwise();
+    return is_flat ? join_flat(draft, nest, loads) : join_rows(draft, nest, loads);
   }
 
   /// Independent nests share loops where they read the same memory and lie the same way.
@@ -233,56 +233,58 @@ class Fuser {
                            program_.strides_of(last.buffer) == program_.strides_of(nest.buffer);
     if (group.kind == Group::Kind::rows ? nest.is_pointwise() : !lie_alike) return false;
     return std::ranges::any_of(group.members, [&](const Member& member) {
-      return std::ranges::find_first_of(reads, reads_of(*member.nest)) != reads.end();
+      return std::ranges::find_first_of(reads, reads_of(member.nest->definition)) != reads.end();
     });
   }
 
-  std::optional<int> find_group(const Nest& nest, const std::vector<Buffer>& reads, std::vector<int> producers,
-                                int nodes) {
-    if (!fuse_ || nest.role != Nest::Role::ordinary) return std::nullopt;
-    // An epilogue saves most; after it, the producer that ran last is the warmest.
-    const auto rank = [&](int k) {
-      return std::pair(drafts_[k].group.first().tiling.has_value(), drafts_[k].position);
-    };
-    std::ranges::sort(producers, std::greater(), rank);
+  /// The draft that `nest` has joined, if any. Adds to `refusals` for the others among its producers and the latest.
+  std::optional<int> find_group(const Nest& nest, const std::vector<Buffer>& reads, int nodes,
+                                std::vector<std::pair<Buffer, Reason>>& refusals) {
+    std::vector<int> producers;
     int latest = -1;
-    for (const int k : producers) latest = std::max(latest, drafts_[k].position);
+    for (const Buffer& read : reads) {
+      const auto found = draft_of_.find(read);
+      if (found == draft_of_.end()) continue;
+      producers.push_back(found->second);
+      // The setup runs before every step, wherever its groups stand.
+      if (drafts_[found->second].group.first().constant == nest.constant)
+        latest = std::max(latest, drafts_[found->second].position);
+    }
+    // An epilogue saves most; after it, the producer that ran last is the warmest.
+    std::ranges::sort(producers, std::greater(),
+                      [&](int k) { return std::pair(drafts_[k].group.first().gemm.has_value(), drafts_[k].position); });
+    producers.erase(std::unique(producers.begin(), producers.end()), producers.end());
+
+    std::optional<int> joined;
+    const auto attempt = [&](int k, Reason reason) {
+      if (reason == nullptr) reason = joined ? "it has joined another of its producers" : join(drafts_[k], nest, nodes);
+      if (reason == nullptr) joined = k;
+      if (reason != nullptr) refusals.emplace_back(drafts_[k].group.first().buffer, reason);
+    };
     for (const int k : producers) {
-      const bool must_move = drafts_[k].position < latest;
-      if ((must_move && drafts_[k].is_read) || !join(k, nest, nodes)) continue;
-      if (must_move) drafts_[k].position = next_position_++;
-      return k;
+      const bool is_stuck =
+          drafts_[k].position < latest && drafts_[k].is_read && drafts_[k].group.first().constant == nest.constant;
+      attempt(k, is_stuck ? "another of its operands comes later, and a reader of this one earlier" : nullptr);
     }
+    if (joined && drafts_[*joined].position < latest) drafts_[*joined].position = next_position_++;
     const int last = static_cast<int>(drafts_.size()) - 1;
-    if (last >= 0 && drafts_[last].position > latest && is_sibling(drafts_[last].group, nest, reads) &&
-        join(last, nest, nodes)) {
-      return last;
+    if (!joined && last >= 0 && std::ranges::count(producers, last) == 0) {
+      const bool are_siblings = drafts_[last].position > latest && is_sibling(drafts_[last].group, nest, reads);
+      attempt(last, are_siblings ? nullptr : "they do not read the same memory in the same way");
     }
-    return std::nullopt;
+    return joined;
   }
 
   void add(const Nest& nest) {
-    const std::vector<Buffer> reads = reads_of(nest);
-    std::vector<int> producers;
-    for (const Buffer& read : reads) {
-      const auto found = draft_of_.find(read);
-      // The setup runs before every step, wherever its groups stand.
-      if (found != draft_of_.end() && drafts_[found->second].group.first().constant == nest.constant) {
-        producers.push_back(found->second);
-      }
-    }
-    std::ranges::sort(producers);
-    producers.erase(std::unique(producers.begin(), producers.end()), producers.end());
-    const int nodes = nest.definition.value.defined() ? cost_of(nest.definition.value).nodes : 0;
-
-    const auto found = find_group(nest, reads, producers, nodes);
-    if (!found) {
-      drafts_.push_back(start(nest));
-      drafts_.back().position = next_position_++;
-      drafts_.back().cases = cases_in(nest);
-    }
+    const std::vector<Buffer> reads = reads_of(nest.definition);
+    const int nodes = nest.definition.is<Routine>() ? 0 : cost_of(term_of(nest.definition)).nodes;
+    std::vector<std::pair<Buffer, Reason>> refusals;
+    const auto found = find_group(nest, reads, nodes, refusals);
+    if (!found)
+      drafts_.push_back({.group = start(nest), .position = next_position_++, .cases = count_ops(nest, Op::cases)});
     const int index = found.value_or(static_cast<int>(drafts_.size()) - 1);
     drafts_[index].nodes += nodes;
+    drafts_[index].group.members.back().refusals = std::move(refusals);
     draft_of_[nest.buffer] = index;
     for (const Buffer& read : reads) {
       const auto producer = draft_of_.find(read);
@@ -303,8 +305,8 @@ class Fuser {
 }  // namespace
 
 bool reduces_along_memory(const NestProgram& program, const Nest& nest) {
-  const Definition& definition = nest.definition;
-  if (definition.kind != Definition::Kind::reduction || definition.order != ReductionOrder::lanes) return false;
+  const auto* reduction = nest.definition.as<Reduction>();
+  if (reduction == nullptr || reduction->order != ReductionOrder::lanes) return false;
   const auto contiguous_loads = [&](const Size& var) {
     int count = 0;
     for_each_load(nest, [&](const Expr& load) {
@@ -312,9 +314,9 @@ bool reduces_along_memory(const NestProgram& program, const Nest& nest) {
     });
     return count;
   };
-  const Size& inner = definition.inner_axes[0];
-  return contiguous_loads(inner) > 0 || std::ranges::none_of(definition.axes, [&](const Size& axis) {
-           return estimate(axis.end()) >= 4 && !mentions(inner.end(), axis) && contiguous_loads(axis) > 0;
+  const Size& inner = reduction->inner_axes[0];
+  return contiguous_loads(inner) > 0 || std::ranges::none_of(nest.definition.axes, [&](const Size& axis) {
+           return estimate(axis.end()) >= kFewestLanes && !mentions(inner.end(), axis) && contiguous_loads(axis) > 0;
          });
 }
 

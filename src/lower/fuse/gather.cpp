@@ -1,7 +1,9 @@
-// From stages to nests: the roots, their allocations, and the rewrites that must come before inlining.
+// From stages to nests: the inputs and outputs get their memory, and each stage the form that its schedule wants.
+//
+//   y[i] = sum(r < 2: x[i, r])    =>    y[i] = (0 + x[i, 0]) + (0 + x[i, 1])
+//   return y, x                         output_1[i, j] = x[i, j]
 
 #include <algorithm>
-#include <unordered_set>
 
 #include "core/layout.h"
 #include "lower/nest.h"
@@ -15,20 +17,17 @@ namespace {
 constexpr std::int64_t kShortRow = 4;
 
 /// The bits of `ReductionOrder::lanes`: accumulators that take no term hold the identity, and change nothing.
-void unroll_short_reduction(Definition& definition) {
-  const Size axis = definition.inner_axes[0];
+Expr unrolled(const Reduction& reduction) {
+  const auto& [axes, term, reducer, order] = reduction;
   std::vector<Expr> partial;
-  for (std::int64_t k = 0; k < axis.end().constant(); ++k) {
-    partial.push_back(
-        definition.reducer.combine(definition.reducer.identity, substitute(definition.value, {{axis, k}})));
-  }
+  for (std::int64_t k = 0; k < axes[0].end().constant(); ++k)
+    partial.push_back(reducer.combine(reducer.identity, substitute(term, {{axes[0], k}})));
   for (std::size_t half = kShortRow / 2; half > 0; half /= 2) {
-    for (std::size_t k = half; k < partial.size(); ++k) {
-      partial[k - half] = definition.reducer.combine(partial[k - half], partial[k]);
-    }
+    for (std::size_t k = half; k < partial.size(); ++k)
+      partial[k - half] = reducer.combine(partial[k - half], partial[k]);
     partial.resize(std::min(partial.size(), half));
   }
-  definition = {.axes = definition.axes, .value = partial.empty() ? definition.reducer.identity : partial[0]};
+  return partial.empty() ? reducer.identity : partial[0];
 }
 
 class Gatherer {
@@ -77,26 +76,28 @@ class Gatherer {
   bool mentions_a_size(const Nest& nest) const {
     if (source_.symbols.empty()) return false;
     const auto symbolic = [](const Size& axis) { return !axis.end().is_constant(); };
-    if (std::ranges::any_of(nest.definition.axes, symbolic) || std::ranges::any_of(inner_axes_of(nest), symbolic)) {
+    if (std::ranges::any_of(nest.definition.axes, symbolic) ||
+        std::ranges::any_of(inner_axes_of(nest.definition), symbolic)) {
       return true;
     }
-    std::vector<Expr> expressions = expressions_of(nest);
-    expressions.insert(expressions.end(), nest.definition.target.begin(), nest.definition.target.end());
+    std::vector<Expr> expressions = expressions_of(nest.definition);
+    if (const auto* update = nest.definition.as<Update>())
+      expressions.insert(expressions.end(), update->target.begin(), update->target.end());
     return std::ranges::any_of(source_.symbols, [&](const Size& symbol) {
       return std::ranges::any_of(expressions, [&](const Expr& expr) { return mentions(expr, symbol); });
     });
   }
 
   Nest& append(Nest nest) {
-    nest.constant = nest.definition.kind != Definition::Kind::external && !mentions_a_size(nest);
-    for (const Buffer& read : reads_of(nest)) nest.constant &= is_constant(read);
+    nest.constant = !nest.definition.is<Routine>() && !mentions_a_size(nest);
+    for (const Buffer& read : reads_of(nest.definition)) nest.constant &= is_constant(read);
     program_.nests.push_back(std::move(nest));
     return *(nests_[program_.nests.back().buffer] = &program_.nests.back());
   }
 
   Nest& append_copy(const Buffer& source, Nest::Role role, std::vector<Origin> origins, const Sizes& strides = {}) {
-    Definition definition{.axes = make_axes(source.sizes(), "i")};
-    definition.value = source.at(indices_of(definition.axes));
+    const Sizes axes = make_axes(source.sizes(), "i");
+    const Definition definition{axes, Pointwise{source.at(indices_of(axes))}};
     return append(
         {.buffer = define(source.name(), source.dtype(), definition, strides.empty() ? source.strides() : strides),
          .definition = definition,
@@ -107,13 +108,13 @@ class Gatherer {
 
   void add_stage(Nest nest) {
     Definition& definition = nest.definition;
-    if (definition.attention && fits_blocked_schedule(*definition.attention, nest.buffer)) {
-      nest.attention = *definition.attention;
-      definition = {.axes = definition.axes};
-    }
-    if (definition.kind == Definition::Kind::reduction && definition.order == ReductionOrder::lanes &&
-        definition.inner_axes[0].end().as_constant().value_or(kShortRow + 1) <= kShortRow) {
-      unroll_short_reduction(definition);
+    if (const auto* plain = definition.as<Contraction>();
+        plain && plain->attention && fits_blocked_schedule(*plain->attention, nest.buffer))
+      definition.form = Attention(*plain->attention);
+    if (const auto* reduction = definition.as<Reduction>(); reduction != nullptr &&
+                                                            reduction->order == ReductionOrder::lanes &&
+                                                            is_at_most(reduction->inner_axes[0], kShortRow)) {
+      definition.form = Pointwise{unrolled(*reduction)};
     }
     Substitution units;
     for (const Size& axis : definition.axes) {
@@ -121,24 +122,23 @@ class Gatherer {
     }
     if (!units.empty()) {
       Rewriter rewriter(std::move(units));
-      rewrite(nest, rewriter);
+      rewrite(nest.definition, rewriter);
     }
 
     const AddNest add = [this](Nest extra, const Sizes& strides) {
       const Nest& added = append(std::move(extra));
       if (!strides.empty()) program_.placements[added.buffer].strides = strides;
     };
-    if (nest.attention) prepare_attention(nest, add);
-    if (definition.kind == Definition::Kind::contraction) {
-      const auto constant = [this](const Buffer& buffer) { return is_constant(buffer); };
-      prepare_contraction(nest, options_.target, constant, add);
-    }
-    for (Buffer& operand : definition.operands) {
-      // An update works in its own copy of the base. An external routine expects its operands' own strides.
-      operand = append_copy(operand, Nest::Role::move, nest.origins).buffer;
-      if (definition.kind == Definition::Kind::external) program_.placements[operand].strides = operand.strides();
-    }
-    if (definition.kind == Definition::Kind::external) program_.placements[nest.buffer].strides = nest.buffer.strides();
+    if (definition.is<Attention>()) prepare_attention(nest, options_.target, add);
+    if (definition.is<Contraction>())
+      prepare_gemm(nest, options_.target, [this](const Buffer& buffer) { return is_constant(buffer); }, add);
+    // An update works in its own copy of the base. A routine expects its buffers' own strides.
+    replace_operands(definition, [&](const Buffer& operand) {
+      Buffer copy = append_copy(operand, Nest::Role::move, nest.origins).buffer;
+      if (definition.is<Routine>()) program_.placements[copy].strides = copy.strides();
+      return copy;
+    });
+    if (definition.is<Routine>()) program_.placements[nest.buffer].strides = nest.buffer.strides();
     nest.required = !nest.is_pointwise();
     Nest& added = append(std::move(nest));
     // On its own, a check can run before any input changes.
@@ -146,8 +146,7 @@ class Gatherer {
       added.role = Nest::Role::check;
       added.required = true;
     }
-    if (added.definition.kind == Definition::Kind::update)
-      nests_.at(added.definition.operands[0])->constant = added.constant;
+    if (const auto* update = added.definition.as<Update>()) nests_.at(update->base)->constant = added.constant;
   }
 
   void add_check(Nest& nest) {
@@ -162,8 +161,8 @@ class Gatherer {
     const Sizes strides = options_.contiguous ? contiguous_strides(value.sizes()) : dense_like(value);
     const auto found = nests_.find(value);
     Nest* nest = found == nests_.end() ? nullptr : found->second;
-    const bool owns_its_memory = nest != nullptr && !nest->constant && !program_.placements.contains(value) &&
-                                 nest->definition.kind != Definition::Kind::update;
+    const bool owns_its_memory =
+        nest != nullptr && !nest->constant && !program_.placements.contains(value) && !nest->definition.is<Update>();
     if (!owns_its_memory) {
       nest = &append_copy(value, Nest::Role::ordinary, {});
       nest->constant = false;

@@ -1,7 +1,5 @@
 #pragma once
 
-// Fusion: nests that share loops, and so become one kernel.
-
 #include "lower/nest.h"
 
 namespace tenfuse {
@@ -13,8 +11,11 @@ struct Member {
   Sizes private_vars;
   /// Something outside the group reads it.
   bool escapes = true;
+  /// For each neighbouring group that it did not join: a buffer of that group, and why not.
+  std::vector<std::pair<Buffer, Reason>> refusals;
 };
 
+/// Nests that share loops, and so become one kernel.
 struct Group {
   enum class Kind : std::uint8_t {
     /// Each member computes one element for each point of `vars`. Only the first may be other than pointwise.
@@ -37,13 +38,12 @@ struct Group {
 /// In an order that they can run in.
 std::vector<Group> fuse_nests(const NestProgram& program, bool fuse);
 
-/// Moves the operands of each cat or pad that is in memory into their slices of it, so that it need not copy them.
 void place_in_slices(NestProgram& program, const std::vector<Group>& groups);
-
-/// Drops the groups that only copy, where their source can live in the copy's allocation instead.
 void elide_copies(NestProgram& program, std::vector<Group>& groups);
 
 /// Whether a reduction in lanes is best vectorised along its own axis, and not across rows.
 bool reduces_along_memory(const NestProgram& program, const Nest& nest);
+
+std::string to_string(const NestProgram& program, const std::vector<Group>& groups);
 
 }  // namespace tenfuse

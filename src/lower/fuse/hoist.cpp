@@ -1,6 +1,12 @@
+// Gives a dense copy to each strided operand that a nest would gather again and again.
+//
+//   y[i, j] = x[i, j] * w[3 * j]    =>    v[j] = w[3 * j]
+//                                         y[i, j] = x[i, j] * v[j]
+
 #include <algorithm>
 
 #include "core/layout.h"
+#include "lower/cost.h"
 #include "lower/nest.h"
 
 namespace tenfuse {
@@ -14,25 +20,20 @@ std::optional<Size> contiguous_axis(const NestProgram& program, const Nest& nest
   const Sizes& strides = program.strides_of(nest.buffer);
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
     const Size& var = nest.definition.axes[axis];
-    if (strides[axis] == 1 && estimate(var.end()) >= 8) return var;
+    if (strides[axis] == 1 && estimate(var.end()) >= kCostLanes) return var;
   }
   return std::nullopt;
 }
 
 void hoist_from(NestProgram& program, Nest& nest, std::deque<Nest>& hoisted) {
   const Definition& definition = nest.definition;
-  const bool is_window = definition.kind == Definition::Kind::contraction && !nest.tiling;
+  const bool is_window = definition.is<Contraction>() && !nest.gemm;
   const auto along = nest.is_pointwise() || is_window ? contiguous_axis(program, nest) : std::nullopt;
-  if (!along) return;
   // A load under `cases` is in bounds only for part of the loop.
-  bool conditional = false;
-  for (const Expr& root : expressions_of(nest)) {
-    for_each_expr(root, [&](const Expr& expr) { conditional |= expr->op == Op::cases; });
-  }
-  if (conditional) return;
+  if (!along || count_ops(nest, Op::cases) > 0) return;
 
   Sizes vars = definition.axes;
-  vars.insert(vars.end(), definition.inner_axes.begin(), definition.inner_axes.end());
+  std::ranges::copy(inner_axes_of(definition), std::back_inserter(vars));
   std::erase(vars, *along);
   std::vector<std::pair<Expr, Expr>> copies;
   Rewriter rewriter([&](const Expr& load) {
@@ -57,7 +58,7 @@ void hoist_from(NestProgram& program, Nest& nest, std::deque<Nest>& hoisted) {
     hoisted.push_back(std::move(copy));
     return copies.emplace_back(load, reread).second;
   });
-  rewrite(nest, rewriter);
+  rewrite(nest.definition, rewriter);
 }
 
 }  // namespace

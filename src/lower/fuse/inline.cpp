@@ -1,4 +1,7 @@
 // Substitutes pointwise nests into their consumers, and lays out the buffers that remain.
+//
+//   a[i, j] = x[j, i] * 2    =>    y[i, j] = x[j, i] * 2 + 1
+//   y[i, j] = a[i, j] + 1
 
 #include <algorithm>
 #include <numeric>
@@ -60,7 +63,8 @@ class Inliner {
       Nest& nest = program_.nests[k];
       if (!demands[k].live) continue;
       Inlined body = substitute_producers(nest);
-      if (!demands[k].materialized && can_inline(nest, demands[k], body)) {
+      nest.why_not_inlined = demands[k].materialized ? demands[k].materialized : why_not_inline(nest, demands[k], body);
+      if (nest.why_not_inlined == nullptr) {
         inlined_.emplace(nest.buffer, std::move(body));
         continue;
       }
@@ -88,8 +92,8 @@ class Inliner {
       body.has_cases |= found->second.has_cases;
       return found->second.at(expr->indices);
     });
-    rewrite(nest, rewriter);
-    body.value = nest.definition.value;
+    rewrite(nest.definition, rewriter);
+    body.value = term_of(nest.definition);
     return body;
   }
 
@@ -98,18 +102,18 @@ class Inliner {
     const Placement& wanted = program_.placements[nest.buffer];
     if (!nest.is_pointwise() || nest.role != Nest::Role::ordinary || wanted.allocation >= 0 || wanted.strides.empty())
       return nullptr;
-    const auto [entry, added] = laid_out_.try_emplace(nest.definition.value->hash, kept.size());
+    const auto [entry, added] = laid_out_.try_emplace(nest.value()->hash, kept.size());
     if (added) return nullptr;
     const Nest& twin = kept[entry->second];
     const bool equal = twin.definition.axes == nest.definition.axes &&
-                       program_.strides_of(twin.buffer) == wanted.strides &&
-                       same(twin.definition.value, nest.definition.value);
+                       program_.strides_of(twin.buffer) == wanted.strides && same(twin.value(), nest.value());
     return equal ? &twin : nullptr;
   }
 
-  bool can_inline(const Nest& nest, const Demand& demand, Inlined& body) const {
+  Reason why_not_inline(const Nest& nest, const Demand& demand, Inlined& body) const {
     if (body.nodes > kMaxNodes) body.nodes = cost_of(body.value).nodes;
-    if (body.nodes > kMaxNodes || (body.has_cases && multiplies_code(body.value))) return false;
+    if (body.nodes > kMaxNodes) return "its expression is too large";
+    if (body.has_cases && multiplies_code(body.value)) return "its pieces would multiply its readers' code";
     const bool may_divide = !demand.swept_axes.empty() || body.value->op == Op::load;
     bool regular = true;
     if (may_divide) {
@@ -120,7 +124,7 @@ class Inliner {
         for (const int axis : demand.swept_axes) regular &= stride_of(address, body.axes[axis]).has_value();
       });
     }
-    return regular;
+    return regular ? nullptr : "it would leave a division in its reader's addresses";
   }
 
   /// The order in which the nest's largest operand lies, so that both are walked alike.
@@ -146,17 +150,16 @@ class Inliner {
   }
 
   std::vector<int> choose_order(const Nest& nest, const Demand& demand) const {
-    const int innermost = nest.tiling ? nest.tiling->column_axis : demand.inner_axis;
+    const int innermost = nest.gemm ? nest.gemm->column_axis : demand.inner_axis;
     std::vector<int> order(nest.definition.axes.size());
     std::iota(order.begin(), order.end(), 0);
-    if (nest.attention) {
+    if (nest.definition.is<Attention>()) {
       // Heads inside queries is what the projection that follows reads.
       if (order.size() > 3) std::rotate(order.begin() + 1, order.end() - 2, order.end() - 1);
       return order;
     }
     // A flattened axis that is swept must stay whole, which any order gives; but it is best kept last.
-    if (!nest.tiling && (demand.swept_axes.empty() || nest.required || demand.materialized))
-      order = inherited_order(nest);
+    if (!nest.gemm && (demand.swept_axes.empty() || demand.materialized)) order = inherited_order(nest);
     if (innermost >= 0) {
       std::erase(order, innermost);
       order.push_back(innermost);
@@ -165,8 +168,8 @@ class Inliner {
   }
 
   void place(const Nest& nest, const Demand& demand) {
-    if (nest.definition.kind == Definition::Kind::update) {
-      program_.placements[nest.buffer] = program_.placements.at(nest.definition.operands[0]);
+    if (const auto* update = nest.definition.as<Update>()) {
+      program_.placements[nest.buffer] = program_.placements.at(update->base);
       return;
     }
     const Placement fixed = program_.placements[nest.buffer];

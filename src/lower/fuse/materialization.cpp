@@ -1,3 +1,8 @@
+// Chooses which pointwise nests to materialize, which is to keep in memory, by how their consumers read them.
+//
+//   a[i] = exp(x[i]);  y[i] = a[i] + 1          a is inlined
+//   a[i] = exp(x[i]);  y[i, j] = a[i] + z[j]    a is materialized: each j would compute it again
+
 #include "lower/fuse/materialization.h"
 
 #include <algorithm>
@@ -8,7 +13,10 @@
 namespace tenfuse {
 namespace {
 
+/// Bounds the time that the choice takes.
 constexpr std::size_t kMaxUses = 64;
+/// Counts are estimates, so this many evaluations for each element still count as one.
+constexpr double kNearlyOnce = 1.1;
 /// Recomputing this much costs no more than a store and a load.
 constexpr double kCheapCycles = 2.6;
 
@@ -63,7 +71,7 @@ class Materializer {
 
   void measure_inline_cost(std::size_t k) {
     const Nest& nest = nests_[k];
-    const Expr& value = nest.definition.value;
+    const Expr& value = nest.value();
     InlineCost& inlined = inline_costs_[k];
     inlined.cycles = cost_of(value).cycles;
     inlined.is_view =
@@ -74,7 +82,7 @@ class Materializer {
       if (!producer) return;
       const Nest& read = nests_[*producer];
       if (!read.required) inlined.cycles += std::max(inline_costs_[*producer].cycles - cost_of(expr).cycles, 0.0);
-      if (read.tiling || (inline_costs_[*producer].is_epilogue && !read.required)) {
+      if (read.gemm || (inline_costs_[*producer].is_epilogue && !read.required)) {
         inlined.is_epilogue |= product(read.buffer.sizes()) == product(nest.buffer.sizes());
       }
     });
@@ -83,49 +91,52 @@ class Materializer {
   /// Whether the root's loops can be cut so that each piece takes one value of `choice`.
   bool can_cut(const Expr& choice, const Nest& nest, const Use& use) const {
     const Nest& root = nests_[use.root];
-    const bool is_update = root.definition.kind == Definition::Kind::update;
+    const bool is_update = root.definition.is<Update>();
     if (!root.is_pointwise() && !is_update) return false;
     const Size position = substitute(choice->indices[0], zip(nest.definition.axes, use.indices));
     return position.is_constant() || (terms_of(position).size() == 1 && terms_of(position)[0].unit().is_symbol());
   }
 
-  bool is_worth_materializing(std::size_t k) const {
+  Reason why_materialize(std::size_t k) const {
     const Nest& nest = nests_[k];
     const InlineCost& inlined = inline_costs_[k];
     const std::vector<Use>& uses = uses_[k];
-    if (uses.size() > kMaxUses || std::ranges::any_of(uses, is_tangled, &Use::indices)) return true;
-    if (inlined.is_view) return false;
+    if (uses.size() > kMaxUses) return "it is read in too many ways";
+    if (std::ranges::any_of(uses, is_tangled, &Use::indices)) return "it is read through too many reshapes";
+    if (inlined.is_view) return nullptr;
     double evaluations = 0;
     for (const Use& use : uses) {
       const Nest& root = nests_[use.root];
-      if (!fuse_ && !nest.constant && !same_origin(nest, root) && root.role == Nest::Role::ordinary) return true;
-      if (nest.constant && !root.constant && (inlined.cycles > kCheapCycles || !inlined.cases.empty())) return true;
+      if (!fuse_ && !nest.constant && !same_origin(nest, root) && root.role == Nest::Role::ordinary)
+        return "fusion is off";
+      if (nest.constant && !root.constant && (inlined.cycles > kCheapCycles || !inlined.cases.empty()))
+        return "it is computed once, in the setup";
       // An epilogue is free where it is, and a pad or a cat can then have the tiles written into place.
-      if (inlined.is_epilogue && fuse_ && use.under_cases) return true;
+      if (inlined.is_epilogue && fuse_ && use.under_cases) return "it is the epilogue of a matrix product";
       if (!std::ranges::all_of(inlined.cases, [&](const Expr& choice) { return can_cut(choice, nest, use); }))
-        return true;
+        return "its reader's loops cannot be cut at its pieces";
       evaluations += use.evaluations;
     }
-    if (evaluations <= 1.1 * iterations_of(nest.definition.axes)) return false;
-    const bool feeds_tiles = std::ranges::any_of(uses, [&](const Use& use) {
-      return nests_[use.root].attention || nests_[use.root].definition.kind == Definition::Kind::contraction;
-    });
-    return feeds_tiles || inlined.is_epilogue || inlined.cycles > kCheapCycles;
+    if (evaluations <= kNearlyOnce * iterations_of(nest.definition.axes)) return nullptr;
+    const bool feeds_tiles = std::ranges::any_of(
+        uses, [&](const Use& use) { return nests_[use.root].definition.is<Attention, Contraction>(); });
+    const bool is_dear = feeds_tiles || inlined.is_epilogue || inlined.cycles > kCheapCycles;
+    return is_dear ? "its readers would compute each element several times" : nullptr;
   }
 
   void note_sweeps(std::size_t k) {
     for (const Use& use : uses_[k]) {
       const Nest& root = nests_[use.root];
-      if (root.is_pointwise() || root.definition.kind == Definition::Kind::update) continue;
-      Sizes swept = inner_axes_of(root);
-      const Size innermost = root.tiling && !swept.empty() ? swept.back() : Size();
-      if (root.tiling) swept.push_back(root.tiling->lane);
+      if (root.is_pointwise() || root.definition.is<Update>()) continue;
+      Sizes swept = inner_axes_of(root.definition);
+      const Size innermost = root.gemm && !swept.empty() ? swept.back() : Size();
+      if (root.gemm) swept.push_back(root.gemm->lane);
       for (int axis = 0; axis < std::ssize(use.indices); ++axis) {
         const Size& index = use.indices[axis];
         if (std::ranges::any_of(swept, [&](const Size& var) { return mentions(index, var); })) {
           demands_[k].swept_axes.push_back(axis);
         }
-        if (innermost.is_symbol() && mentions(index, innermost) && estimate(innermost.end()) >= 8)
+        if (innermost.is_symbol() && mentions(index, innermost) && estimate(innermost.end()) >= kCostLanes)
           demands_[k].inner_axis = axis;
       }
     }
@@ -168,18 +179,18 @@ class Materializer {
   static double evaluations_of(const Nest& root, const Expr& expr) {
     const Definition& definition = root.definition;
     double inner = 1;
-    for (const Size& axis : inner_axes_of(root)) {
+    for (const Size& axis : inner_axes_of(root.definition)) {
       // A chunk of a row of unknown length must not count as more than the row does.
       const bool is_chunk = std::ranges::any_of(definition.axes, [&](const Size& outer) {
         return !outer.end().is_constant() && mentions(axis.end(), outer);
       });
       inner *= is_chunk ? std::min(iterations_of({axis}), kMiddlingSize) : iterations_of({axis});
     }
-    if (definition.kind == Definition::Kind::update) return inner;
+    if (definition.is<Update>()) return inner;
     double count = inner * iterations_of(definition.axes);
     // Packing reads each element once, and so does a single row of tiles.
-    if (root.tiling && expr.node() == definition.factor.node()) {
-      for (const int axis : root.tiling->row_axes) count /= std::max(iterations_of({definition.axes[axis]}), 1.0);
+    if (root.gemm && expr.node() == definition.as<Contraction>()->right.node()) {
+      for (const Size& axis : root.gemm->row_axes) count /= std::max(iterations_of({axis}), 1.0);
     }
     return count;
   }
@@ -191,13 +202,14 @@ class Materializer {
     demand.live |= placement != program_.placements.end() && placement->second.allocation >= 0;
     if (!demand.live) return;
     note_sweeps(k);
-    demand.materialized = nest.required || is_worth_materializing(k);
-    for (const Buffer& operand : nest.definition.operands) demands_[positions_.at(operand)].live = true;
-    if (demand.materialized) {
-      for (const Expr& expr : expressions_of(nest)) pass_on(k, expr, {k, {}, evaluations_of(nest, expr)}, true);
+    demand.materialized = nest.required ? "" : why_materialize(k);
+    for (const Buffer& operand : operands_of(nest.definition)) demands_[positions_.at(operand)].live = true;
+    if (demand.materialized != nullptr) {
+      for (const Expr& expr : expressions_of(nest.definition))
+        pass_on(k, expr, {k, {}, evaluations_of(nest, expr)}, true);
     } else {
       for (const Use& use : uses_[k]) {
-        pass_on(k, nest.definition.value, use, false);
+        pass_on(k, nest.value(), use, false);
         std::vector<Origin>& origins = nests_[use.root].origins;
         if (!nest.origins.empty()) origins.push_back(nest.origins[0]);
       }

@@ -1,7 +1,5 @@
 #pragma once
 
-// Which pointwise nests are worth memory, judged by how their consumers read them.
-
 #include "lower/nest.h"
 
 namespace tenfuse {
@@ -9,7 +7,8 @@ namespace tenfuse {
 struct Demand {
   /// Some output or changed input needs the nest.
   bool live = false;
-  bool materialized = false;
+  /// Why it is materialized, if it is; empty for a required nest.
+  Reason materialized = nullptr;
   /// Axes that a consumer's innermost loops run along, where a division in an address would stop vectors.
   std::vector<int> swept_axes;
   /// The axis that a contraction would like to be contiguous, or -1.

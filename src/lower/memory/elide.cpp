@@ -1,4 +1,8 @@
-// Copy elision. This is what makes an update, such as a write into a KV cache, touch only its own elements.
+// Copy elision: a copy goes where its source can live in its place. So a write into a KV cache touches only its own
+// elements.
+//
+//   t[i] = cache[i];  t[p] = x    =>    cache[p] = x
+//   cache[i] = t[i]
 
 #include <algorithm>
 #include <ranges>
@@ -30,7 +34,7 @@ void hoist_checks(const NestProgram& program, std::vector<Group>& groups) {
       rank = -1;
       for (const Member& member : group.members) {
         rank = std::max(rank, last_written[program.allocation_of(member.nest->buffer)]);
-        for (const Buffer& read : reads_of(*member.nest))
+        for (const Buffer& read : reads_of(member.nest->definition))
           rank = std::max(rank, last_written[program.allocation_of(read)]);
       }
     }
@@ -52,7 +56,8 @@ class Elider {
     for (int k = 0; k < std::ssize(groups_); ++k) {
       for (const Member& member : groups_[k].members) {
         lifetimes_[program_.allocation_of(member.nest->buffer)].writes.push_back(k);
-        for (const Buffer& read : reads_of(*member.nest)) lifetimes_[program_.allocation_of(read)].reads.push_back(k);
+        for (const Buffer& read : reads_of(member.nest->definition))
+          lifetimes_[program_.allocation_of(read)].reads.push_back(k);
       }
     }
     for (int k = 0; k < std::ssize(groups_); ++k) {
@@ -86,16 +91,15 @@ class Elider {
   /// Only an update keeps its place in the program; any other value may have been computed long before it was written.
   bool is_past_checks(int k) const {
     const Nest& nest = groups_[k].first();
-    const bool is_update = nest.definition.kind == Definition::Kind::update;
+    const bool is_update = nest.definition.is<Update>();
     return first_check_from_[k] == kNoCheck || (is_update && first_check_from_[k] > order_.at(&nest));
   }
 
   /// The allocation that group `k` copies whole, address for address.
   std::optional<int> copied_allocation(int k) const {
     const Nest& nest = groups_[k].first();
-    if (groups_[k].members.size() != 1 || !nest.is_pointwise() || nest.definition.value->op != Op::load)
-      return std::nullopt;
-    const Expr& load = nest.definition.value;
+    if (groups_[k].members.size() != 1 || !nest.is_pointwise() || nest.value()->op != Op::load) return std::nullopt;
+    const Expr& load = nest.value();
     const int allocation = program_.allocation_of(load->buffer);
     const bool same_addresses = program_.address_of(load->buffer, load->indices) ==
                                 program_.address_of(nest.buffer, indices_of(nest.definition.axes));

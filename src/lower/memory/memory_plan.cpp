@@ -1,14 +1,16 @@
-#include "lower/memory/memory_plan.h"
+// The memory plan: allocations that are never live together share a cell of the workspace.
+//
+//   a = f(x);  b = g(a);  c = h(b)    =>    a and c at workspace + 0, b at workspace + 64
 
 #include <algorithm>
 #include <cmath>
 
+#include "lower/nest.h"
+
 namespace tenfuse {
 namespace {
 
-constexpr std::int64_t kAlignment = 64;
-
-/// Arena of the workspace, each as large as its largest tenant. This needs no comparison of symbolic sizes.
+/// The workspace as cells, each as large as its largest tenant. This needs no comparison of symbolic sizes.
 class Arena {
  public:
   int take(const Size& bytes) {
@@ -38,7 +40,8 @@ class Arena {
 
 }  // namespace
 
-void plan_memory(const NestProgram& program, const std::vector<std::vector<int>>& allocations, Plan& plan) {
+void plan_memory(const NestProgram& program, const std::vector<std::vector<int>>& allocations,
+                 std::vector<Launch>& launches, Plan& plan) {
   std::vector<std::size_t> last_use(program.allocations.size());
   for (std::size_t k = 0; k < allocations.size(); ++k) {
     for (const int allocation : allocations[k]) last_use[allocation] = k;
@@ -59,10 +62,9 @@ void plan_memory(const NestProgram& program, const std::vector<std::vector<int>>
     return slot;
   };
   for (std::size_t k = 0; k < allocations.size(); ++k) {
-    Step& step = k < plan.setup.size() ? plan.setup[k] : plan.steps[k - plan.setup.size()];
     for (const int allocation : allocations[k]) {
       if (!slots[allocation]) slots[allocation] = assign(program.allocations[allocation]);
-      step.buffers.push_back(*slots[allocation]);
+      launches[k].buffers.push_back(*slots[allocation]);
     }
     for (const int allocation : allocations[k]) {
       if (last_use[allocation] != k || !slots[allocation] || slots[allocation]->kind != Slot::Kind::workspace) continue;
@@ -70,10 +72,7 @@ void plan_memory(const NestProgram& program, const std::vector<std::vector<int>>
       slots[allocation].reset();
     }
   }
-  for (const Size& bytes : arena.sizes()) {
-    plan.workspace_offsets.push_back(plan.workspace_bytes);
-    plan.workspace_bytes = plan.workspace_bytes + ceil_div(bytes, kAlignment) * kAlignment;
-  }
+  for (const Size& bytes : arena.sizes()) plan.add_to_workspace(bytes);
 }
 
 }  // namespace tenfuse

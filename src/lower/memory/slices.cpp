@@ -1,3 +1,8 @@
+// Computes the operands of a cat or a pad inside it, so that it need not copy them.
+//
+//   a[i] = f(i);  b[i] = g(i)               =>    y[i] = f(i)
+//   y[i] = i < 4 ? a[i] : b[i - 4]                y[4 + i] = g(i)
+
 #include <algorithm>
 #include <unordered_set>
 
@@ -14,7 +19,7 @@ class SlicePlacer {
         ++tenants_[program.allocation_of(member.nest->buffer)];
         if (member.nest->role == Nest::Role::ordinary && !member.nest->constant) movable_.insert(member.nest->buffer);
         // An external routine is promised its own strides.
-        if (member.nest->definition.kind == Definition::Kind::external) movable_.erase(member.nest->buffer);
+        if (member.nest->definition.is<Routine>()) movable_.erase(member.nest->buffer);
       }
     }
   }
@@ -24,8 +29,7 @@ class SlicePlacer {
     for (auto group = groups_.rbegin(); group != groups_.rend(); ++group) {
       const Nest& nest = group->first();
       if (group->members.size() != 1 || !nest.is_pointwise() || !movable_.contains(nest.buffer)) continue;
-      if (nest.definition.value->op == Op::cases)
-        visit(nest, nest.definition.value, Sizes(nest.buffer.rank()), nest.buffer.sizes());
+      if (nest.value()->op == Op::cases) visit(nest, nest.value(), Sizes(nest.buffer.rank()), nest.buffer.sizes());
     }
   }
 

@@ -1,3 +1,8 @@
+// A kernel's buffers. Each allocation becomes a flat argument that is known by its position alone, so that equal layers
+// give equal kernels.
+//
+//   y[i, j] = x[j, i]    =>    y[8 * i + j] = x[4 * j + i]
+
 #include "lower/schedule/arguments.h"
 
 #include <algorithm>
@@ -32,23 +37,18 @@ void Arguments::intercept(const Buffer& buffer, std::function<Expr(const Sizes&)
   intercepted_[buffer] = std::move(load);
 }
 
-Rewriter Arguments::rewriter(Substitution substitution) {
+Nest Arguments::bind(const Member& member) {
+  Nest nest{member.nest->buffer, member.nest->definition, member.nest->gemm};
+  Substitution substitution = zip(nest.definition.axes, member.indices);
   std::erase_if(substitution, [](const auto& pair) { return pair.first == pair.second; });
-  return Rewriter(std::move(substitution), [this](const Expr& expr) {
+  Rewriter binder(std::move(substitution), [this](const Expr& expr) {
     if (expr->op != Op::load) return expr;
     if (const auto found = intercepted_.find(expr->buffer); found != intercepted_.end())
       return found->second(expr->indices);
     const Access to = access(expr->buffer, expr->indices);
     return to.buffer.at(to.indices);
   });
-}
-
-Expr Arguments::bind(const Expr& expr, Substitution substitution) { return rewriter(std::move(substitution))(expr); }
-
-Nest Arguments::bind(const Member& member) {
-  Nest nest{member.nest->buffer, member.nest->definition, member.nest->attention, member.nest->tiling};
-  Rewriter binder = rewriter(zip(nest.definition.axes, member.indices));
-  rewrite(nest, binder);
+  rewrite(nest.definition, binder);
   return nest;
 }
 

@@ -6,8 +6,6 @@
 
 namespace tenfuse {
 
-/// The buffers of one kernel. Each allocation becomes a one-dimensional argument whose identity is its position alone,
-/// so that equal layers give equal kernels.
 class Arguments {
  public:
   explicit Arguments(const NestProgram& program) : program_(program) {}
@@ -18,13 +16,13 @@ class Arguments {
   /// From here on, loads of `buffer` are what `load` makes of their indices.
   void intercept(const Buffer& buffer, std::function<Expr(const Sizes& indices)> load);
 
-  /// `expr`, after the substitution, with its loads sent to the arguments.
-  Expr bind(const Expr& expr, Substitution substitution = {});
   /// The member's nest in the group's variables, with its loads sent to the arguments.
   Nest bind(const Member& member);
 
   /// Stack memory with a name that no other buffer of the kernel has.
   Buffer local(std::string_view name, DType dtype, Sizes sizes);
+  /// The same, for the accumulators of a register tile.
+  Buffer tile(std::string_view name, DType dtype, Sizes sizes) { return as_tile(local(name, dtype, std::move(sizes))); }
 
   bool is_argument(const Buffer& buffer) const { return allocations_.contains(buffer); }
   /// Fills in `kernel.buffers` with those that its body uses, and returns their allocations.
@@ -33,8 +31,6 @@ class Arguments {
   const NestProgram& program() const { return program_; }
 
  private:
-  Rewriter rewriter(Substitution substitution);
-
   const NestProgram& program_;
   std::unordered_map<int, Buffer> arguments_;
   std::unordered_map<Buffer, int, BufferHash> allocations_;

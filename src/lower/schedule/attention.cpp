@@ -1,3 +1,9 @@
+// Flash attention: blocks of keys and an online softmax, so that no matrix of scores is ever whole.
+//
+//   y = softmax(q @ k.T) @ v    =>    parallel for each task's queries:  for each block of keys:
+//                                       scores = q @ k.T;  decay = exp(running_max - new_max)
+//                                       sums = sums * decay + exp(scores - new_max) @ v
+
 #include "lower/schedule/attention.h"
 
 #include <algorithm>
@@ -6,40 +12,31 @@
 #include "core/layout.h"
 #include "loops/blocked_sum.h"
 #include "loops/transform.h"
+#include "lower/schedule/attention_choice.h"
 #include "lower/schedule/gemm.h"
 #include "tenfuse/math.h"
 
 namespace tenfuse {
 namespace {
 
-/// These two are part of what the result's bits are, so they are the same for every target and schedule: keys are taken
-/// in blocks, and a causal query sees masked keys up to a multiple of `kCausalStep`.
-constexpr std::int64_t kKeyBlock = 132;
-constexpr std::int64_t kCausalStep = 32;
-
 constexpr std::int64_t kMaxHeadBytes = 2048;
-/// Up to so many queries are taken one by one, with the vector along the keys.
-constexpr std::int64_t kFewQueries = 3;
 constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 
 const Size& query_axis(const Sizes& axes) { return axes[axes.size() - 2]; }
 
+AttentionChoice choice_for(const Nest& nest, const Target& target) {
+  const Sizes& sizes = nest.buffer.sizes();
+  const Attention& attention = *nest.definition.as<Attention>();
+  return choose_attention({query_axis(sizes), attention.key_axis.end(), attention.depth_axis.end(), sizes.back(),
+                           product(Sizes(sizes.begin(), sizes.end() - 2)), nest.buffer.dtype()},
+                          target);
+}
+
 /// With many queries, they lie along the vector: keys and values are then broadcast from wherever they lie, and the
 /// softmax needs no operation across lanes.
-class AttentionScheduler {
+class AttentionEmitter {
  public:
-  AttentionScheduler(Scheduler& scheduler, const Member& member)
-      : scheduler_(scheduler),
-        arguments_(scheduler.arguments()),
-        member_(member),
-        bound_(arguments_.bind(member)),
-        attention_(*bound_.attention),
-        dtype_(bound_.buffer.dtype()),
-        query_(query_axis(bound_.definition.axes)),
-        channel_(bound_.definition.axes.back()),
-        lanes_(provably_le(query_.end(), kFewQueries) ? 1 : tile_lanes()),
-        block_(Size::symbol("queries", 0, ceil_div(query_.end(), lanes_))),
-        lane_(Size::symbol("query", 0, min(query_.end() - block_ * lanes_, lanes_))) {}
+  AttentionEmitter(Scheduler& scheduler, const Member& member) : scheduler_(scheduler), member_(member) {}
 
   Scheduled run() {
     const Size first_query = block_ * lanes_;
@@ -56,9 +53,10 @@ class AttentionScheduler {
 
     const Size depth = attention_.depth_axis.end();
     queries_ = local("queries", {depth, lanes_});
-    // Tiles write whole rows of padding.
-    scores_ = local("scores", {kKeyBlock + (lanes_ == 1 ? 64 : 0), lanes_});
-    sums_ = local("sums", {ceil_div(channel_.end(), tile_rows(channel_.end())) * tile_rows(channel_.end()), lanes_});
+    // Room for whole vectors of keys, on any target, spares them their masks.
+    constexpr int kKeyPadding = 64;
+    scores_ = local("scores", {kKeyBlock + (lanes_ == 1 ? kKeyPadding : 0), lanes_});
+    sums_ = local("sums", {ceil_div(channel_.end(), choice_.channel_rows) * choice_.channel_rows, lanes_});
     running_max_ = local("peak", {lanes_});
     running_sum_ = local("total", {lanes_});
     decay_ = local("decay", {lanes_});
@@ -71,22 +69,10 @@ class AttentionScheduler {
     for (const Buffer& buffer : locals_) task = make_allocate(buffer, task);
     Sizes vars(bound_.definition.axes.begin(), bound_.definition.axes.end() - 2);
     vars.push_back(block_);
-    const Size work = work_of(
-        product(extents_of(vars)) * std::max(lanes_, 4) * attention_.key_axis.end() * (depth + channel_.end() + 24),
-        0.5);
-    const Stmt nest = make_loops(vars, task);
-    return {with_kind(*as<For>(flatten(*as<For>(nest), static_cast<int>(vars.size()))), LoopKind::parallel), work};
+    return {make_parallel(vars, task), choice_.work};
   }
 
  private:
-  int tile_lanes() const {
-    const std::int64_t rows = attention_.depth_axis.end().constant() + 2 * channel_.end().constant() + 2 * kKeyBlock;
-    int lanes = std::min<int>(tenfuse::tile_lanes(scheduler_.target(), dtype_), kCausalStep);
-    while (lanes > 4 && (rows * lanes * size_of(dtype_) > kStackBytes || provably_le(query_.end(), lanes / 2)))
-      lanes /= 2;
-    return lanes;
-  }
-
   Buffer local(std::string_view name, Sizes sizes) {
     return locals_.emplace_back(arguments_.local(name, dtype_, std::move(sizes)));
   }
@@ -117,7 +103,7 @@ class AttentionScheduler {
   /// `body(row, lane)` for each element of `sums_`.
   Stmt over_sums(const std::function<Stmt(const Size&, const Size&)>& body) const {
     const Size row = Size::symbol("row", 0, sums_.sizes()[0]);
-    if (lanes_ == 1) return vectorize({row, body(row, 0)}, scheduler_.target().lanes(), 4, false);
+    if (lanes_ == 1) return vectorize({row, body(row, 0)}, scheduler_.target().lanes(), choice_.copied_vectors, false);
     return make_for(row, all_lanes([&](const Size& lane) { return body(row, lane); }));
   }
 
@@ -153,7 +139,7 @@ class AttentionScheduler {
   Stmt multiply(const Buffer& result, const Size& first_row, int rows, const Size& inner,
                 const std::function<Expr(const Size& row)>& broadcast, const Buffer& vectors,
                 const std::function<Expr(const Size& row, const Size& lane, const Expr& sum)>& keep) {
-    const Buffer tile = arguments_.local("tile", dtype_, {rows, lanes_});
+    const Buffer tile = arguments_.tile("tile", dtype_, {rows, lanes_});
     const auto over = [&](const std::function<Stmt(const Size&, const Size&)>& step) {
       return over_tile(rows, lanes_, lanes_, step);
     };
@@ -171,17 +157,18 @@ class AttentionScheduler {
     const Size& depth = attention_.depth_axis;
     const auto key_at = [&](const Size& key) { return substitute(attention_.key, {{attention_.key_axis, key}}); };
     if (lanes_ > 1) {
-      const Size tile = Size::symbol("tile", 0, ceil_div(key_.end(), kTileRows));
+      const Size tile = Size::symbol("tile", 0, ceil_div(key_.end(), choice_.key_rows));
       const auto key = [&](const Size& row) { return key_at(min(first_key_ + row, attention_.key_axis.end() - 1)); };
       const auto as_is = [&](const Size&, const Size&, const Expr& sum) { return sum; };
-      return make_for(tile, multiply(scores_, tile * kTileRows, kTileRows, depth, key, queries_, as_is));
+      return make_for(tile, multiply(scores_, tile * choice_.key_rows, choice_.key_rows, depth, key, queries_, as_is));
     }
     const Buffer sum = arguments_.local("sum", dtype_, {});
     const Stmt step = make_store(sum, {}, fma(key_at(first_key_ + key_), queries_(depth, 0), sum()));
     const Stmt dot = make_allocate(
-        sum, make_block({make_store(sum, {}, 0), split({depth, step}, 4, Tail::loop, LoopKind::unrolled).stmt,
-                         make_store(scores_, {key_, 0}, sum())}));
-    return vectorize({key_, dot}, scheduler_.target().lanes(), 2, true);
+        sum,
+        make_block({make_store(sum, {}, 0), split({depth, step}, kTransposeBlock, Tail::loop, LoopKind::unrolled).stmt,
+                    make_store(scores_, {key_, 0}, sum())}));
+    return vectorize({key_, dot}, scheduler_.target().lanes(), choice_.score_vectors, true);
   }
 
   /// `body(lane)` for each key of the block and each of the first `count` lanes, with the vector along the longer.
@@ -191,7 +178,7 @@ class AttentionScheduler {
     return make_for(key_, make_for(lane, body(lane), LoopKind::vector, lanes_));
   }
 
-  /// Turns the block's scores into weights, relative to the largest score so far.
+  /// The online softmax: turns the block's scores into weights, relative to the running maximum.
   Stmt online_softmax() {
     const Buffer highest = local("highest", {lanes_});
     const Buffer shift = local("shift", {lanes_});
@@ -242,7 +229,7 @@ class AttentionScheduler {
       return fma(sums_(channel, lane), decay_(lane), sum);
     };
     if (lanes_ > 1) {
-      const int rows = tile_rows(channel_.end());
+      const int rows = choice_.channel_rows;
       const Size tile = Size::symbol("tile", 0, ceil_div(channel_.end(), rows));
       const auto value = [&](const Size& row) { return value_at(min(row, channel_.end() - 1)); };
       return make_for(tile, multiply(sums_, tile * rows, rows, key_, value, scores_, carried));
@@ -252,7 +239,7 @@ class AttentionScheduler {
         sum, make_block({make_store(sum, {}, 0),
                          make_for(key_, make_store(sum, {}, fma(value_at(channel_), scores_(key_, 0), sum()))),
                          make_store(sums_, {channel_, 0}, carried(channel_, 0, sum()))}));
-    return vectorize({channel_, column}, scheduler_.target().lanes(), 8, false);
+    return vectorize({channel_, column}, scheduler_.target().lanes(), choice_.channel_vectors, false);
   }
 
   Stmt finish() {
@@ -266,17 +253,18 @@ class AttentionScheduler {
   }
 
   Scheduler& scheduler_;
-  Arguments& arguments_;
+  Arguments& arguments_ = scheduler_.arguments();
   const Member& member_;
-  Nest bound_;
-  Attention attention_;
-  DType dtype_;
-  Size query_;
-  Size channel_;
-  int lanes_;
+  Nest bound_ = arguments_.bind(member_);
+  const Attention& attention_ = *bound_.definition.as<Attention>();
+  AttentionChoice choice_ = choice_for(bound_, scheduler_.target());
+  DType dtype_ = bound_.buffer.dtype();
+  Size query_ = query_axis(bound_.definition.axes);
+  Size channel_ = bound_.definition.axes.back();
+  int lanes_ = choice_.lanes;
   /// The task's block of queries, and a query in it.
-  Size block_;
-  Size lane_;
+  Size block_ = Size::symbol("queries", 0, ceil_div(query_.end(), lanes_));
+  Size lane_ = Size::symbol("query", 0, min(query_.end() - block_ * lanes_, lanes_));
   /// The current block of keys begins at `first_key_`; `key_` runs over it.
   Size first_key_;
   Size key_;
@@ -298,10 +286,10 @@ bool fits_blocked_schedule(const Attention& attention, const Buffer& result) {
   return fits(attention.depth_axis.end()) && fits(result.sizes().back());
 }
 
-void prepare_attention(Nest& nest, const AddNest& add) {
-  Attention& attention = *nest.attention;
+void prepare_attention(Nest& nest, const Target& target, const AddNest& add) {
+  auto& attention = std::get<Attention>(nest.definition.form);
   const Size& query = query_axis(nest.definition.axes);
-  if (provably_le(query.end(), kFewQueries)) return;
+  if (choice_for(nest, target).lanes == 1) return;
   convert_first(nest, attention.key, add);
   convert_first(nest, attention.value, add);
   if (!attention.bias.defined() || !mentions(attention.bias, query)) return;
@@ -316,7 +304,7 @@ void prepare_attention(Nest& nest, const AddNest& add) {
 }
 
 Scheduled schedule_attention(Scheduler& scheduler, const Group& group) {
-  return AttentionScheduler(scheduler, group.members[0]).run();
+  return AttentionEmitter(scheduler, group.members[0]).run();
 }
 
 }  // namespace tenfuse

@@ -1,7 +1,5 @@
 #pragma once
 
-// Attention over blocks of keys, with a running maximum and sum, so that no matrix of scores is ever whole.
-
 #include "lower/schedule/schedule.h"
 
 namespace tenfuse {
@@ -10,7 +8,7 @@ namespace tenfuse {
 bool fits_blocked_schedule(const Attention& attention, const Buffer& result);
 
 /// Adds the nests that convert the operands and lay out the bias.
-void prepare_attention(Nest& nest, const AddNest& add);
+void prepare_attention(Nest& nest, const Target& target, const AddNest& add);
 
 Scheduled schedule_attention(Scheduler& scheduler, const Group& group);
 

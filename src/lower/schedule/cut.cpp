@@ -1,4 +1,7 @@
 // Cuts loops at the bounds of `cases`, so that each piece takes one value with no test.
+//
+//   for i < 10: y[i] = i < 4 ? a[i] : b[i - 4]    =>    for i < 4: y[i] = a[i]
+//                                                       for i < 6: y[4 + i] = b[i]
 
 #include <algorithm>
 
@@ -110,7 +113,7 @@ std::optional<Stmt> Scheduler::cut_at_cases(const IterationDomain& domain) {
     return loops_for(std::move(piece));
   };
 
-  if (inner.empty() && !outer.empty() && var.end().as_constant().value_or(kShortCut + 1) <= kShortCut) {
+  if (inner.empty() && !outer.empty() && is_at_most(var, kShortCut)) {
     std::vector<Stmt> copies;
     for (std::int64_t k = 0; k < var.end().constant(); ++k) copies.push_back(substitute(domain.body, {{var, k}}));
     pieces_left_ -= static_cast<int>(copies.size());
@@ -129,16 +132,16 @@ std::optional<Stmt> Scheduler::cut_at_cases(const IterationDomain& domain) {
   // Like pieces are compared in one variable, which is wide enough for all.
   const Size any = Size::symbol(var.name() + ".c", 0, var.end());
   std::vector<std::vector<Piece>> kinds;
-  std::unordered_map<std::uint64_t, std::size_t> kind_of;
+  std::unordered_map<int, std::size_t> kind_of;
+  StructureNumbering structures(arguments_);
   for (std::size_t k = 0; k < ranges.size(); ++k) {
     const Size extent = ranges[k].second - ranges[k].first;
     if (provably_le(extent, 0)) continue;
     Piece piece{ranges[k].first, extent, blank.piece(k)};
     if (copies_onto_itself(piece.body)) continue;
-    std::optional<std::uint64_t> likeness;
-    if (ranges.size() > kMaxWrittenOut && extent.is_constant())
-      likeness = likeness_of(piece.from(var, any), arguments_);
-    const std::size_t kind = likeness ? kind_of.try_emplace(*likeness, kinds.size()).first->second : kinds.size();
+    std::optional<int> structure;
+    if (ranges.size() > kMaxWrittenOut && extent.is_constant()) structure = structures.of(piece.from(var, any));
+    const std::size_t kind = structure ? kind_of.try_emplace(*structure, kinds.size()).first->second : kinds.size();
     if (kind == kinds.size()) kinds.emplace_back();
     kinds[kind].push_back(std::move(piece));
   }

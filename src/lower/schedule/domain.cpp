@@ -1,11 +1,13 @@
-// The schedule of independent iterations.
+// The schedule of independent iterations: the loops are ordered by their strides, collapsed, tiled and vectorised.
+//
+//   for j < 8, i < 100:          =>    for k < 25:
+//     y[8 * i + j] = -x[8 * i + j]       vector for l < 32: y[32 * k + l] = -x[32 * k + l]
 
 #include <algorithm>
 #include <bit>
 #include <cmath>
 
 #include "loops/transform.h"
-#include "lower/cost.h"
 #include "lower/schedule/schedule.h"
 
 namespace tenfuse {
@@ -16,6 +18,12 @@ constexpr std::int64_t kShortLoop = 4;
 /// A transpose works on four rows at a time, in strips so wide: the lines that it reads across stay in the second-level
 /// cache, and the rows are long enough for the prefetcher.
 constexpr std::int64_t kStripWidth = 1024;
+/// A transpose stores a cache line of floats from each row at a time.
+constexpr int kLineLanes = 16;
+/// Bounds the time spent on a chain of reshapes.
+constexpr int kMaxDivisorSplits = 8;
+/// An outer loop takes the vector only if it costs at most this share of an inner one, which has better locality.
+constexpr double kOuterLoopShare = 0.8;
 
 /// Every index in a body.
 struct AccessSummary {
@@ -54,6 +62,10 @@ struct AccessSummary {
            std::ranges::all_of(controls, holds);
   }
 
+  bool chooses_by(const Size& var) const {
+    return std::ranges::any_of(controls, [&](const Size& size) { return mentions(size, var); });
+  }
+
   /// How far one step of `var` moves in memory. A reduction follows its loads, anything else its stores.
   double step_of(const Size& var) const {
     for (const bool writes : {!has_loops, has_loops}) {
@@ -88,9 +100,7 @@ bool split_at_a_divisor(IterationDomain& domain, const AccessSummary& summary) {
         const Size& divisor = atom.operands[1];
         if (found == domain.vars.end() || found->end() % divisor != 0 || found->end() == divisor) continue;
         const Size& var = *found;
-        const bool chooses =
-            std::ranges::any_of(summary.controls, [&](const Size& size) { return mentions(size, var); });
-        if (chooses) continue;
+        if (summary.chooses_by(var)) continue;
         const Size outer = Size::symbol(var.name() + ".q", 0, var.end() / divisor);
         const Size inner = Size::symbol(var.name() + ".r", 0, divisor);
         replace(domain, found - domain.vars.begin(), 1, {outer, inner}, {{var, outer * divisor + inner}});
@@ -123,13 +133,14 @@ void collapse(IterationDomain& domain, const AccessSummary& summary) {
 }
 
 /// Leaves the fewest loops, the one with the shortest stride innermost. Returns false if there is no iteration.
-bool normalize(IterationDomain& domain) {
+bool canonicalize(IterationDomain& domain) {
   if (std::ranges::any_of(domain.vars, [](const Size& var) { return provably_le(var.end(), 0); })) return false;
   for (std::size_t k = domain.vars.size(); k-- > 0;) {
     if (domain.vars[k].end() == 1) replace(domain, k, 1, {}, {{domain.vars[k], 0}});
   }
   AccessSummary summary(domain.body);
-  for (int round = 0; round < 8 && split_at_a_divisor(domain, summary); ++round) summary = AccessSummary(domain.body);
+  for (int round = 0; round < kMaxDivisorSplits && split_at_a_divisor(domain, summary); ++round)
+    summary = AccessSummary(domain.body);
   if (domain.vars.size() < 2) return true;
   std::vector<std::pair<double, Size>> steps;
   for (const Size& var : domain.vars) steps.emplace_back(summary.step_of(var), var);
@@ -139,18 +150,24 @@ bool normalize(IterationDomain& domain) {
   return true;
 }
 
-/// Roughly the cycles for eight elements, with `var` along the vector.
+/// Roughly the cycles for `kCostLanes` elements, with `var` along the vector.
 double vector_cost(const AccessSummary& summary, const Size& var, double cycles, int lanes) {
-  if (std::ranges::any_of(summary.controls, [&](const Size& size) { return mentions(size, var); })) return HUGE_VAL;
+  // A store goes lane by lane, but after an inner loop it is rare.
+  const double scatter_cycles = summary.has_loops ? 1 : 10;
+  // Strides up to this are whole loads and shuffles. Longer ones go lane by lane, or by transposed blocks where there
+  // is no inner loop. With no stride, each lane needs its own address.
+  constexpr std::int64_t kShuffledStride = 4;
+  constexpr double kShuffleCycles = 2;
+  const double strided_cycles = summary.has_loops ? 8 : 4;
+  constexpr double kGatherCycles = 24;
+  if (summary.chooses_by(var)) return HUGE_VAL;
   for (const AccessSummary::Reference& reference : summary.references) {
     const auto stride = stride_of(reference.address, var);
     if (stride == Size(0) || stride == Size(1)) continue;
-    const bool is_near = stride && stride->is_constant() && stride->constant() >= -1 && stride->constant() <= 4;
-    if (reference.is_write) {
-      cycles += summary.has_loops ? 1 : 10;
-    } else {
-      cycles += !stride ? 24 : is_near ? 2 : summary.has_loops ? 8 : 4;
-    }
+    const bool is_near =
+        stride && provably_le(-1, *stride) && stride->as_constant().value_or(Size::kUnbounded) <= kShuffledStride;
+    const double load_cycles = !stride ? kGatherCycles : is_near ? kShuffleCycles : strided_cycles;
+    cycles += reference.is_write ? scatter_cycles : load_cycles;
   }
   const double extent = std::max(estimate(var.end()), 1.0);
   return cycles * std::ceil(extent / lanes) * lanes / extent;
@@ -161,9 +178,10 @@ std::optional<std::size_t> transposed_axis(const IterationDomain& domain, const 
                                            const Size& along) {
   for (const AccessSummary::Reference& reference : summary.references) {
     const auto stride = stride_of(reference.address, along);
-    if (reference.is_write || !stride || std::abs(estimate(*stride)) < 4) continue;
+    if (reference.is_write || !stride || std::abs(estimate(*stride)) < kTransposeBlock) continue;
     for (std::size_t k = 0; k < domain.vars.size(); ++k) {
-      if (stride_of(reference.address, domain.vars[k]) == Size(1) && estimate(domain.vars[k].end()) >= 4) return k;
+      if (stride_of(reference.address, domain.vars[k]) == Size(1) && estimate(domain.vars[k].end()) >= kTransposeBlock)
+        return k;
     }
   }
   return std::nullopt;
@@ -179,18 +197,27 @@ Stmt tile(const Size& across, const Size& along, const IterationDomain& domain, 
     return rewrite_loops(strips.stmt, strips.inner.name(),
                          [&](const For& strip) { return tile(across, strip.var, {{}, strip.body}, lanes, parts); });
   }
-  const Split quads = split({across, make_for(along, domain.body)}, 4, tail(across), LoopKind::unrolled);
+  const Split quads = split({across, make_for(along, domain.body)}, kTransposeBlock, tail(across), LoopKind::unrolled);
   const Stmt stmt =
       rewrite_loops(quads.stmt, quads.inner.name(), [](const For& loop) { return reorder(loop, {1, 0}); });
   return rewrite_loops(stmt, along.name(),
                        [&](const For& loop) { return vectorize(loop, lanes, parts, domain.idempotent); });
 }
 
-/// How many vectors to compute side by side. Long chains of dependent instructions need four to fill the processor.
+/// How many vectors to compute side by side.
 int interleaving(const Cost& cost, bool has_loops, const Target& target) {
-  if (has_loops) return cost.math_calls > 0 ? 2 : 4;
-  if (cost.math_calls > 2 || cost.nodes > 80) return target.vector_registers() > 16 && cost.nodes < 120 ? 4 : 2;
-  return cost.math_calls > 0 || cost.nodes < 12 ? 4 : 2;
+  // Chains of dependent instructions need four to fill the processor, and so does the overhead of a tiny loop.
+  constexpr int kMany = 4;
+  constexpr int kFew = 2;
+  constexpr int kTinyNodes = 12;
+  // Four copies of more than this spill from 16 registers, or from 32.
+  constexpr int kMathCallsIn16 = 2;
+  constexpr int kNodesIn16 = 80;
+  constexpr int kNodesIn32 = 119;
+  if (has_loops) return cost.math_calls > 0 ? kFew : kMany;
+  if (cost.math_calls > kMathCallsIn16 || cost.nodes > kNodesIn16)
+    return target.vector_registers() > 16 && cost.nodes <= kNodesIn32 ? kMany : kFew;
+  return cost.math_calls > 0 || cost.nodes < kTinyNodes ? kMany : kFew;
 }
 
 }  // namespace
@@ -218,11 +245,11 @@ Stmt vectorize(const For& loop, int lanes, int max_parts, bool idempotent) {
 }
 
 Stmt Scheduler::outer_loops_for(IterationDomain domain) {
-  return normalize(domain) ? make_loops(domain.vars, domain.body) : make_block({});
+  return canonicalize(domain) ? make_loops(domain.vars, domain.body) : make_block({});
 }
 
 Stmt Scheduler::loops_for(IterationDomain domain) {
-  if (!normalize(domain)) return make_block({});
+  if (!canonicalize(domain)) return make_block({});
   if (domain.vars.empty()) return domain.body;
   if (const auto cut = cut_at_cases(domain)) return *cut;
 
@@ -233,14 +260,14 @@ Stmt Scheduler::loops_for(IterationDomain domain) {
   double best_cost = HUGE_VAL;
   for (std::size_t k = domain.vars.size(); k-- > 0;) {
     const double each = vector_cost(summary, domain.vars[k], cost.cycles, lanes);
-    if (each < 0.8 * best_cost) std::tie(best, best_cost) = std::pair(k, each);
+    if (each < kOuterLoopShare * best_cost) std::tie(best, best_cost) = std::pair(k, each);
   }
   if (best_cost == HUGE_VAL) return make_loops(domain.vars, domain.body);
 
   const Size along = domain.vars[best];
   domain.vars.erase(domain.vars.begin() + best);
   // Short loops that lie inside the vector's in memory stay inside it, so that each cache line is visited once.
-  while (domain.vars.size() > best && domain.vars.back().end().as_constant().value_or(kShortLoop + 1) <= kShortLoop) {
+  while (domain.vars.size() > best && is_at_most(domain.vars.back(), kShortLoop)) {
     domain.body =
         make_for(domain.vars.back(), domain.body, cost.math_calls > 0 ? LoopKind::serial : LoopKind::unrolled);
     domain.vars.pop_back();
@@ -248,7 +275,8 @@ Stmt Scheduler::loops_for(IterationDomain domain) {
   if (const auto across = summary.has_loops ? std::nullopt : transposed_axis(domain, summary, along)) {
     const Size var = domain.vars[*across];
     domain.vars.erase(domain.vars.begin() + *across);
-    return make_loops(domain.vars, tile(var, along, domain, lanes, cost.math_calls > 0 ? 1 : std::max(16 / lanes, 1)));
+    return make_loops(domain.vars,
+                      tile(var, along, domain, lanes, cost.math_calls > 0 ? 1 : std::max(kLineLanes / lanes, 1)));
   }
   return make_loops(domain.vars, vectorize({along, domain.body}, lanes, interleaving(cost, summary.has_loops, target_),
                                            domain.idempotent));

@@ -1,5 +1,9 @@
+// Threads. Only a kernel's outermost loop is parallel, so it is made long enough to share out.
+//
+//   for i < 2:          =>    parallel for t < 2 * 512:
+//     for j < 512: ...          i = t / 512;  j = t % 512;  ...
+
 #include <algorithm>
-#include <cmath>
 
 #include "loops/transform.h"
 #include "lower/schedule/schedule.h"
@@ -45,12 +49,13 @@ Stmt lengthen(const For& outermost) {
 
 }  // namespace
 
-Size work_of(const Size& elements, double cycles) {
-  return elements * std::max<std::int64_t>(std::lround(cycles * 4), 1) / 32;
+Stmt make_parallel(const Sizes& vars, const Stmt& task) {
+  return with_kind(*as<For>(flatten(*as<For>(make_loops(vars, task)), static_cast<int>(vars.size()))),
+                   LoopKind::parallel);
 }
 
 Stmt parallelize(const Stmt& nest, const Size& work) {
-  if (provably_lt(work, 2 * kWorkPerThread)) return nest;
+  if (!may_use_threads(work)) return nest;
   const auto is_serial = [](const Stmt& stmt) { return as<For>(stmt) && as<For>(stmt)->kind == LoopKind::serial; };
   if (is_serial(nest)) return with_kind(*as<For>(lengthen(*as<For>(nest))), LoopKind::parallel);
   const auto* block = as<Block>(nest);

@@ -1,7 +1,12 @@
+// Loop rerolling: like pieces of a cut loop become one loop over a table, so that a cat of many operands is compiled
+// once.
+//
+//   for i < 3: y[i] = a[i]        =>    for k < 2:
+//   for i < 5: y[3 + i] = b[i]            for i < widths[k]: y[offsets[k] + i] = operands[k][i]
+
 #include "lower/schedule/reroll.h"
 
 #include <algorithm>
-#include <map>
 
 #include "core/hash.h"
 
@@ -22,38 +27,6 @@ const Term* lone_opaque_term(const Size& index) {
   }
   return found;
 }
-
-class Likeness {
- public:
-  explicit Likeness(const Arguments& arguments) : arguments_(arguments) {}
-
-  std::uint64_t of(const Expr& expr) {
-    if (const auto found = known_.find(expr.node().get()); found != known_.end()) return found->second;
-    std::uint64_t hash =
-        mix(mix(static_cast<int>(expr->op), static_cast<int>(expr->dtype)), static_cast<int>(expr->function));
-    hash = mix(hash, expr->message);
-    if (expr->op == Op::load && !arguments_.is_argument(expr->buffer)) hash = mix(hash, expr->buffer->hash);
-    // A loop can be cut only at bounds that are written out.
-    if (expr->op == Op::cases) hash = mix(hash, expr->hash);
-    for (const Expr& operand : expr->operands) hash = mix(hash, of(operand));
-    for (const Size& index : expr->indices) hash = mix(hash, of(index));
-    return known_[expr.node().get()] = hash;
-  }
-
-  std::uint64_t of(const Size& index) {
-    const Term* opaque = lone_opaque_term(index);
-    std::uint64_t hash = 1;
-    for (const Term& term : terms_of(index)) {
-      // A stride of 1 must stay known, for the sake of vectors.
-      if (&term != opaque) hash = mix(mix(hash, term.atom->hash), term.coefficient == 1 ? 1 : 0);
-    }
-    return opaque ? mix(hash, of(expr_of(*opaque->atom))) : hash;
-  }
-
- private:
-  const Arguments& arguments_;
-  std::unordered_map<const ExprNode*, std::uint64_t> known_;
-};
 
 Buffer table_of(DType dtype, const std::vector<Scalar>& values) {
   const Tensor tensor = Tensor::empty(dtype, {std::ssize(values)});
@@ -134,16 +107,39 @@ class Roller {
 
 }  // namespace
 
-std::optional<std::uint64_t> likeness_of(const Stmt& body, const Arguments& arguments) {
-  Likeness likeness(arguments);
-  std::uint64_t hash = 0;
+int StructureNumbering::of(const Expr& expr) {
+  if (const auto found = known_.find(expr.node().get()); found != known_.end()) return found->second.second;
+  std::vector<int> parts{static_cast<int>(expr->op), static_cast<int>(expr->dtype), static_cast<int>(expr->function)};
+  // A loop can be cut only at bounds that are written out.
+  if (expr->op == Op::cases) parts.push_back(exactly(opaque_size(expr.node(), 0, Size::kUnbounded)));
+  for (const Expr& operand : expr->operands) parts.push_back(of(operand));
+  for (const Size& index : expr->indices) parts.push_back(of(index));
+  const BufferNode* buffer = arguments_.is_argument(expr->buffer) ? nullptr : expr->buffer.node();
+  const int result = number({expr->message, buffer, std::move(parts)});
+  known_[expr.node().get()] = {expr, result};
+  return result;
+}
+
+int StructureNumbering::of(const Size& index) {
+  const Term* opaque = lone_opaque_term(index);
+  std::vector<int> parts{opaque != nullptr ? of(expr_of(*opaque->atom)) : -1};
+  for (const Term& term : terms_of(index)) {
+    // A stride of 1 must stay known, for the sake of vectors.
+    if (&term != opaque) parts.insert(parts.end(), {exactly(term.unit()), term.coefficient == 1 ? 1 : 0});
+  }
+  return number({"index", nullptr, std::move(parts)});
+}
+
+std::optional<int> StructureNumbering::of(const Stmt& body) {
+  int result = -1;
   for (const Stmt& stmt : statements_of(body)) {
     const auto* store = as<Store>(stmt);
     if (!store) return std::nullopt;
-    hash = mix(mix(hash, store->buffer->hash), likeness.of(store->value));
-    for (const Size& index : store->indices) hash = mix(hash, likeness.of(index));
+    std::vector<int> parts{result, of(store->value)};
+    for (const Size& index : store->indices) parts.push_back(of(index));
+    result = number({"store", store->buffer.node(), std::move(parts)});
   }
-  return hash;
+  return result;
 }
 
 Stmt reroll(const std::vector<Stmt>& bodies, const Size& which) {

@@ -1,9 +1,12 @@
 // The schedule of a group whose members run in turn on each row, while it is in the cache.
+//
+//   e[i, j] = exp(x[i, j])          =>    parallel for i:
+//   s[i] = sum(j: e[i, j])                  vector for j: row[j] = exp(x[i, j]);  s += row[j]
+//   y[i, j] = e[i, j] / s[i]                vector for j: y[i, j] = row[j] / s
 
 #include <algorithm>
 
 #include "core/layout.h"
-#include "lower/cost.h"
 #include "lower/schedule/schedule.h"
 #include "lower/schedule/streams.h"
 
@@ -59,10 +62,9 @@ bool takes_in_step(const Member& reduction, const Member& producer) {
   const Nest& nest = *reduction.nest;
   if (!producer.nest->is_pointwise() || producer.private_vars.size() != 1 || !reduction.private_vars.empty())
     return false;
-  const Size& axis = nest.definition.inner_axes[0];
+  const Size axis = inner_axes_of(nest.definition)[0];
   if (axis.end() != producer.private_vars[0].end()) return false;
-  bool in_step = true;
-  for_each_expr(producer.nest->definition.value, [&](const Expr& expr) { in_step &= expr->op != Op::cases; });
+  bool in_step = count_ops(*producer.nest, Op::cases) == 0;
   for_each_load(nest, [&](const Expr& load) {
     if (load->buffer != producer.nest->buffer) return;
     const auto position = std::ranges::find(producer.indices, producer.private_vars[0]) - producer.indices.begin();
@@ -84,34 +86,34 @@ Scheduled Scheduler::schedule_rows(const Group& group) {
   for (std::size_t k = 0; k < group.members.size(); ++k) {
     const Member& member = group.members[k];
     Nest bound = arguments_.bind(member);
-    Definition& definition = bound.definition;
+    const Expr term = term_of(bound.definition);
     const Row& row = rows.emplace_back(arguments_, member, stack_left);
     const auto store = [&](const Expr& value) { return row.store(value); };
-    const Stmt fetch = next_row.visit(member, definition);
+    const Stmt fetch = next_row.visit(member, bound.definition);
     const Size elements = elements_of(member.private_vars);
-    work = work +
-           work_of(elements * elements_of(member.nest->definition.inner_axes), cost_of(definition.value).cycles + 1);
+    work = work + work_of(elements * elements_of(inner_axes_of(member.nest->definition)),
+                          cost_of(term).cycles + 2 * kOpCycles);
 
     if (bound.is_pointwise()) {
       const Member* next = k + 1 < group.members.size() ? &group.members[k + 1] : nullptr;
       if (next && reduces_along_memory(arguments_.program(), *next->nest) && takes_in_step(*next, member)) {
-        pending = substitute(store(definition.value), {{member.private_vars[0], next->nest->definition.inner_axes[0]}});
+        pending = substitute(store(term), {{member.private_vars[0], inner_axes_of(next->nest->definition)[0]}});
       } else {
         // An overlapping last vector would read across two recent stores to the row, which stalls.
-        const bool overlaps = k == 0 || cost_of(definition.value).math_calls > 0;
-        steps.push_back(loops_for({member.private_vars, make_block({fetch, store(definition.value)}), overlaps}));
+        const bool overlaps = k == 0 || cost_of(term).math_calls > 0;
+        steps.push_back(loops_for({member.private_vars, make_block({fetch, store(term)}), overlaps}));
       }
     } else if (reduces_along_memory(arguments_.program(), *member.nest)) {
+      Reduction& reduction = std::get<Reduction>(bound.definition.form);
       if (pending) {
         // The term is the value that was just stored, so it need not be loaded again.
         const Store& stored = *as<Store>(pending);
         const Expr reload = stored.buffer.at(stored.indices);
-        definition.value =
-            Rewriter([&](const Expr& x) { return same(x, reload) ? stored.value : x; })(definition.value);
+        reduction.term = Rewriter([&](const Expr& x) { return same(x, reload) ? stored.value : x; })(term);
       }
       const std::string name = arguments_.local("lanes", bound.buffer.dtype(), {}).name();
       steps.push_back(
-          outer_loops_for({member.private_vars, reduce_in_lanes(definition, name, LoopKind::vector, store,
+          outer_loops_for({member.private_vars, reduce_in_lanes(reduction, name, LoopKind::vector, store,
                                                                 pending ? make_block({fetch, pending}) : fetch)}));
       pending = nullptr;
       work = work + elements * kCyclesPerReduction;

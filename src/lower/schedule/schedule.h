@@ -2,16 +2,14 @@
 
 // The automatic schedules: from a group to the body of its kernel.
 
+#include "lower/cost.h"
 #include "lower/schedule/arguments.h"
 
 namespace tenfuse {
 
-/// The stack that one kernel's larger locals may take.
-inline constexpr std::int64_t kStackBytes = 96 * 1024;
-
 struct Scheduled {
   Stmt body;
-  /// See `Step::work`.
+  /// See `Launch::work`.
   Size work;
   /// Each result is written once, from one end to the other.
   bool writes_in_order = false;
@@ -64,12 +62,11 @@ class Scheduler {
   int pieces_left_ = 96;
 };
 
-/// `elements` times `cycles` for each vector of eight.
-Size work_of(const Size& elements, double cycles);
-
 /// Makes the outermost loop parallel, and long enough to share out, if `work` can be worth a second thread. The
 /// iterations of the outer perfect nest, or the statements of a block and their outer nests, must be independent.
 Stmt parallelize(const Stmt& nest, const Size& work);
+/// One parallel loop for all of `vars`.
+Stmt make_parallel(const Sizes& vars, const Stmt& task);
 
 /// `loop` as whole vectors of `lanes`, or of up to `max_parts` times that, with its tail.
 Stmt vectorize(const For& loop, int lanes, int max_parts, bool idempotent);

@@ -1,3 +1,7 @@
+// Hints for kernels that move more memory than the caches hold: non-temporal stores, and prefetches of the next row.
+//
+//   for j: y[i, j] = row[j] / s    =>    for j: prefetch(x[i + 1, j]);  streaming y[i, j] = row[j] / s
+
 #include "lower/schedule/streams.h"
 
 #include <algorithm>
@@ -12,8 +16,9 @@ Size bytes_of(const Buffer& argument) { return argument.sizes()[0] * size_of(arg
 
 /// The one variable that a member runs along a row with.
 std::optional<Size> sweep_of(const Member& member, const Definition& definition) {
-  if (member.private_vars.size() + definition.inner_axes.size() != 1) return std::nullopt;
-  return member.private_vars.empty() ? definition.inner_axes[0] : member.private_vars[0];
+  const Sizes inner_axes = inner_axes_of(definition);
+  if (member.private_vars.size() + inner_axes.size() != 1) return std::nullopt;
+  return member.private_vars.empty() ? inner_axes[0] : member.private_vars[0];
 }
 
 }  // namespace
@@ -52,7 +57,7 @@ Stmt NextRow::visit(const Member& member, const Definition& definition) {
         fetches.push_back(make_stmt({Prefetch{stream.buffer, stream.start + stream.length + *sweep}}));
     }
   } else if (sweep) {
-    for_each_expr(definition.value, [&](const Expr& load) {
+    for_each_expr(term_of(definition), [&](const Expr& load) {
       if (load->op != Op::load || !arguments_.is_argument(load->buffer) ||
           provably_lt(bytes_of(load->buffer), kLargeBytes))
         return;

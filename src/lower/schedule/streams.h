@@ -1,7 +1,5 @@
 #pragma once
 
-// Hints for kernels that move more memory than the caches hold.
-
 #include "lower/schedule/arguments.h"
 
 namespace tenfuse {

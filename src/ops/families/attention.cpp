@@ -57,7 +57,7 @@ class Attending {
         contraction(i, r, weights.normalized().at(joined(b, {row, r[0]})), read(value_, b, r[0], i.back()));
     const Size key = Size::symbol("key", 0, length_of(key_));
     const Size depth = Size::symbol("depth", 0, query_.sizes().back());
-    definition.attention = std::make_shared<const Attention>(
+    std::get<Contraction>(definition.form).attention = std::make_shared<const Attention>(
         Attention{key, depth, read(query_, b, row, depth), read(key_, b, key, depth), read(value_, b, key, i.back()),
                   scale(), mask_.defined() ? bias(joined(b, {row, key})) : Expr(), causal});
     const Buffer result = contracted("attention", std::move(definition), result_strides(i));

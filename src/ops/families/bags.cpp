@@ -83,7 +83,7 @@ Value padded_to_jagged(Call& call) {
 
   Sizes r = inner_axes_for(dense.sizes());
   r[1] = Size::symbol(r[1].name(), 0, rows.length(r[0], limit));
-  const Update update{.inner_axes = r,
+  const Writes update{.inner_axes = r,
                       .target = replaced(erased(r, 0), 0, rows.start(r[0]) + r[1]),
                       .value = dense.at(r),
                       .distinct_targets = true};
@@ -206,16 +206,16 @@ class Bags {
 void add_bags(Registry& ops) {
   const auto schema = [](std::string_view name, std::string_view padding) {
     return message(
-        "aten::{}(Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, "
+        "{}(Tensor weight, Tensor indices, Tensor offsets, bool scale_grad_by_freq=False, int mode=0, "
         "bool sparse=False, Tensor? per_sample_weights=None, bool include_last_offset=False, {}) -> "
         "(Tensor, Tensor, Tensor, Tensor)",
         name, padding);
   };
-  ops.add(schema("embedding_bag", "int? padding_idx=None"), [](Call& call) -> Value {
+  ops.add(schema("aten::embedding_bag", "int? padding_idx=None"), [](Call& call) -> Value {
     Bags bags(call);
     return bags.results(call.is_none(8) ? Size(-1) : wrap_index(call, call.size(8), call.tensor(0).sizes()[0]));
   });
-  ops.add(schema("_embedding_bag", "int padding_idx=-1"),
+  ops.add(schema("aten::_embedding_bag", "int padding_idx=-1"),
           [](Call& call) -> Value { return Bags(call).results(call.size(8)); });
   ops.alias("aten::_embedding_bag_forward_only", "aten::_embedding_bag");
   ops.add(

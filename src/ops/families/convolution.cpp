@@ -69,27 +69,23 @@ Value general_convolution(Call& call) {
                      {.dilation = 5, .groups = 8, .output_padding = call.flag(6) ? std::optional(7) : std::nullopt});
 }
 
-void add_for_rank(Registry& ops, int count) {
-  const auto add = [&](const char* format, const Positions& at) {
-    ops.add_closure(message(format, count, "Tensor input, Tensor weight, Tensor? bias=None"), Kind::plain,
-                    [=](Call& call) {
-                      expect_rank(call.tensor(1), count + 2, "the weight");
-                      return convolution(call, at);
-                    });
-  };
-  add("aten::conv{0}d({1}, int[{0}] stride=1, int[{0}] padding=0, int[{0}] dilation=1, int groups=1) -> Tensor",
-      {5, 6});
-  add("aten::conv{0}d({1}, int[{0}] stride=1, str padding='valid', int[{0}] dilation=1, int groups=1) -> Tensor",
-      {5, 6});
-  add("aten::conv_transpose{0}d({1}, int[{0}] stride=1, int[{0}] padding=0, int[{0}] output_padding=0, int groups=1, "
-      "int[{0}] dilation=1) -> Tensor",
-      {7, 6, 5});
-}
-
 }  // namespace
 
 void add_convolution(Registry& ops) {
-  for (int count = 1; count <= 3; ++count) add_for_rank(ops, count);
+  const auto add = [&](const char* name, const char* rest, const Positions& at) {
+    const std::string head =
+        message("{}(Tensor input, Tensor weight, Tensor? bias=None, int[{}] stride=1, ", name, rank_in(name));
+    ops.add_closure(head + message(rest, rank_in(name)) + ") -> Tensor", Kind::plain, [=](Call& call) {
+      expect_rank(call.tensor(1), rank_in(name) + 2, "the weight");
+      return convolution(call, at);
+    });
+  };
+  for (const char* name : {"aten::conv1d", "aten::conv2d", "aten::conv3d"}) {
+    add(name, "int[{0}] padding=0, int[{0}] dilation=1, int groups=1", {5, 6});
+    add(name, "str padding='valid', int[{0}] dilation=1, int groups=1", {5, 6});
+  }
+  for (const char* name : {"aten::conv_transpose1d", "aten::conv_transpose2d", "aten::conv_transpose3d"})
+    add(name, "int[{0}] padding=0, int[{0}] output_padding=0, int groups=1, int[{0}] dilation=1", {7, 6, 5});
   constexpr std::string_view kGeneral =
       "Tensor input, Tensor weight, Tensor? bias, int[] stride, int[] padding, int[] dilation, bool transposed, "
       "int[] output_padding, int groups";

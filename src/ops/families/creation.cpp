@@ -35,13 +35,13 @@ Buffer zeros_strided(const Call& call, int size, DType dtype) {
 }
 
 /// The `_like` and `new_` forms of a factory whose elements are all `value`.
-void add_constant_forms(Registry& ops, std::string_view name, double value) {
-  ops.add_closure(with_options(message("aten::{}_like(Tensor self", name), kFormat), Kind::plain, [value](Call& call) {
+void add_constant_forms(Registry& ops, const std::string& like, const std::string& fresh, double value) {
+  ops.add_closure(with_options(like + "(Tensor self", kFormat), Kind::plain, [value](Call& call) {
     return full_like(call, constant(option_dtype(call, 1, call.tensor(0).dtype()), value), 5);
   });
-  ops.add_closure(
-      with_options(message("aten::new_{}(Tensor self, int[] size", name)), Kind::plain,
-      [value](Call& call) { return full(call, 1, constant(option_dtype(call, 2, call.tensor(0).dtype()), value)); });
+  ops.add_closure(with_options(fresh + "(Tensor self, int[] size"), Kind::plain, [value](Call& call) {
+    return full(call, 1, constant(option_dtype(call, 2, call.tensor(0).dtype()), value));
+  });
 }
 
 /// A number as a size, if it is a whole one.
@@ -176,9 +176,9 @@ void add_fills(Registry& ops) {
   ops.add(with_options("aten::empty(int[] size", kFormat), [](Call& call) -> Value {
     return full(call, 0, constant(dtype_for(call, 1), 0), format_or(call, 5, MemoryFormat::contiguous));
   });
-  add_constant_forms(ops, "zeros", 0);
-  add_constant_forms(ops, "ones", 1);
-  add_constant_forms(ops, "empty", 0);
+  add_constant_forms(ops, "aten::zeros_like", "aten::new_zeros", 0);
+  add_constant_forms(ops, "aten::ones_like", "aten::new_ones", 1);
+  add_constant_forms(ops, "aten::empty_like", "aten::new_empty", 0);
   ops.add(with_options("aten::empty_strided(int[] size, int[] stride"),
           [](Call& call) -> Value { return zeros_strided(call, 0, dtype_for(call, 2)); });
   ops.add(with_options("aten::new_empty_strided(Tensor self, int[] size, int[] stride"),

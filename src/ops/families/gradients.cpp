@@ -25,7 +25,7 @@ Expr gelu_slope(const Expr& x, const std::string& approximate) {
 /// `formula` reads the gradient and then the second tensor. Eager lays the result out by the operand at `leader`.
 void add_slope(Registry& ops, std::string_view name, std::string_view parameters, int leader,
                Expr (*formula)(const Call&, const Expr&, const Expr&)) {
-  ops.add_closure(message("aten::{}_backward(Tensor grad_output, {}) -> Tensor", name, parameters), Kind::elementwise,
+  ops.add_closure(message("{}(Tensor grad_output, {}) -> Tensor", name, parameters), Kind::elementwise,
                   [=](Call& call) {
                     const Elementwise x(call, {leader, 1 - leader}, Takes::floats);
                     return x.result(formula(call, x[leader], x[1 - leader]));
@@ -33,25 +33,25 @@ void add_slope(Registry& ops, std::string_view name, std::string_view parameters
 }
 
 void add_activation_gradients(Registry& ops) {
-  add_slope(ops, "threshold", "Tensor self, Scalar threshold", 1, [](const Call& call, const Expr& g, const Expr& x) {
-    return select(x <= call.number(2, x.dtype()), 0, g);
-  });
-  add_slope(ops, "hardtanh", "Tensor self, Scalar min_val, Scalar max_val", 0,
+  add_slope(
+      ops, "aten::threshold_backward", "Tensor self, Scalar threshold", 1,
+      [](const Call& call, const Expr& g, const Expr& x) { return select(x <= call.number(2, x.dtype()), 0, g); });
+  add_slope(ops, "aten::hardtanh_backward", "Tensor self, Scalar min_val, Scalar max_val", 0,
             [](const Call& call, const Expr& g, const Expr& x) {
               return select((x <= call.number(2, x.dtype())) | (x >= call.number(3, x.dtype())), 0, g);
             });
   add_slope(
-      ops, "leaky_relu", "Tensor self, Scalar negative_slope, bool self_is_result", 1,
+      ops, "aten::leaky_relu_backward", "Tensor self, Scalar negative_slope, bool self_is_result", 1,
       [](const Call& call, const Expr& g, const Expr& x) { return select(x > 0, g, g * call.number(2, x.dtype())); });
-  add_slope(ops, "sigmoid", "Tensor output", 0,
+  add_slope(ops, "aten::sigmoid_backward", "Tensor output", 0,
             [](const Call&, const Expr& g, const Expr& y) { return g * (1 - y) * y; });
-  add_slope(ops, "tanh", "Tensor output", 0,
+  add_slope(ops, "aten::tanh_backward", "Tensor output", 0,
             [](const Call&, const Expr& g, const Expr& y) { return g * fma(-y, y, 1); });
-  add_slope(ops, "silu", "Tensor self", 0, [](const Call&, const Expr& g, const Expr& x) {
+  add_slope(ops, "aten::silu_backward", "Tensor self", 0, [](const Call&, const Expr& g, const Expr& x) {
     const Expr gate = sigmoid(x);
     return g * gate * (1 + x * (1 - gate));
   });
-  add_slope(ops, "gelu", "Tensor self, *, str approximate='none'", 0,
+  add_slope(ops, "aten::gelu_backward", "Tensor self, *, str approximate='none'", 0,
             [](const Call& call, const Expr& g, const Expr& x) { return g * gelu_slope(x, call.text(2)); });
 }
 
@@ -198,7 +198,7 @@ Value embedding_backward(Call& call) {
   require_non_negative(call, {call.size(2)});
   const Sizes r = inner_axes_for(gradient.sizes());
   const Size row = Indices(call, given, call.size(2)).at(part(r, 0, given.rank()));
-  const Update update{.inner_axes = r,
+  const Writes update{.inner_axes = r,
                       .target = {row, r.back()},
                       .value = select(eq(Expr(row), Expr(call.size(3))), 0, gradient.at(r)),
                       .combine = Reducer::sum(gradient.dtype()).combine};

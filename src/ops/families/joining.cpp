@@ -21,7 +21,8 @@ struct Cut {
 };
 
 std::int64_t part_count(const Size& count) {
-  expect(count.is_constant(), "the number of parts is {}, but must be known when the graph is compiled", count);
+  if (!count.is_constant())
+    fail_on_symbol(message("the number of parts is {}, but must be known when the graph is compiled", count));
   expect(count.constant() <= kMaxParts, "{} parts are more than the limit of {}", count, kMaxParts);
   return count.constant();
 }
@@ -103,8 +104,8 @@ Value unbind(Call& call) {
 }
 
 /// The form of a splitting op whose parts are fresh and contiguous.
-void add_copying_form(Registry& ops, const std::string& name, std::string_view parameters) {
-  ops.add_closure(message("{}_copy({}) -> Tensor[]", name, parameters), Kind::selection, [name](Call& call) {
+void add_copying_form(Registry& ops, std::string_view copying, const std::string& name, std::string_view parameters) {
+  ops.add_closure(message("{}({}) -> Tensor[]", copying, parameters), Kind::selection, [name](Call& call) {
     Values parts = std::get<Values>(call.invoke(name, call.arguments()).form);
     for (Value& part : parts) part = call.invoke("aten::lift_fresh_copy", {part});
     return parts;
@@ -208,9 +209,9 @@ void add_joining(Registry& ops) {
   ops.add("aten::tensor_split(Tensor self, int sections, int dim=0) -> Tensor[]", Kind::view, split_in_sections);
   ops.add("aten::tensor_split(Tensor self, int[] indices, int dim=0) -> Tensor[]", Kind::view, split_at_indices);
   ops.add("aten::unbind(Tensor self, int dim=0) -> Tensor[]", Kind::view, unbind);
-  add_copying_form(ops, "aten::split", kSplit);
-  add_copying_form(ops, "aten::split_with_sizes", kSplitWithSizes);
-  add_copying_form(ops, "aten::unbind", "Tensor self, int dim=0");
+  add_copying_form(ops, "aten::split_copy", "aten::split", kSplit);
+  add_copying_form(ops, "aten::split_with_sizes_copy", "aten::split_with_sizes", kSplitWithSizes);
+  add_copying_form(ops, "aten::unbind_copy", "aten::unbind", "Tensor self, int dim=0");
 
   ops.add("aten::cat(Tensor[] tensors, int dim=0) -> Tensor",
           [](Call& call) -> Value { return cat(call, call.tensors(0), call.integer(1)); });

@@ -79,13 +79,13 @@ Value add_scaled(const Call& call, const Buffer& sums) {
 }
 
 void add_product(Registry& ops, std::string_view name, std::string_view other, int a_rank, int b_rank) {
-  ops.add_closure(message("aten::{}(Tensor self, Tensor {}) -> Tensor", name, other), Kind::plain, [=](Call& call) {
+  ops.add_closure(message("{}(Tensor self, Tensor {}) -> Tensor", name, other), Kind::plain, [=](Call& call) {
     return converted(ranked_product(call, 0, a_rank, b_rank), call.tensor(0).dtype());
   });
 }
 
 void add_sum_of_product(Registry& ops, std::string_view name, std::string_view factors, int a_rank, int b_rank) {
-  ops.add_closure(message("aten::{}(Tensor self, {}, *, Scalar beta=1, Scalar alpha=1) -> Tensor", name, factors),
+  ops.add_closure(message("{}(Tensor self, {}, *, Scalar beta=1, Scalar alpha=1) -> Tensor", name, factors),
                   Kind::plain, [=](Call& call) { return add_scaled(call, ranked_product(call, 1, a_rank, b_rank)); });
 }
 
@@ -97,13 +97,13 @@ void add_matmul(Registry& ops) {
   });
   ops.alias("aten::linalg_matmul", "aten::matmul");
   ops.add("aten::linear(Tensor input, Tensor weight, Tensor? bias=None) -> Tensor", linear);
-  add_product(ops, "mm", "mat2", 2, 2);
-  add_product(ops, "mv", "vec", 2, 1);
-  add_product(ops, "bmm", "mat2", 3, 3);
-  add_product(ops, "dot", "tensor", 1, 1);
-  add_sum_of_product(ops, "addmm", "Tensor mat1, Tensor mat2", 2, 2);
-  add_sum_of_product(ops, "addmv", "Tensor mat, Tensor vec", 2, 1);
-  add_sum_of_product(ops, "baddbmm", "Tensor batch1, Tensor batch2", 3, 3);
+  add_product(ops, "aten::mm", "mat2", 2, 2);
+  add_product(ops, "aten::mv", "vec", 2, 1);
+  add_product(ops, "aten::bmm", "mat2", 3, 3);
+  add_product(ops, "aten::dot", "tensor", 1, 1);
+  add_sum_of_product(ops, "aten::addmm", "Tensor mat1, Tensor mat2", 2, 2);
+  add_sum_of_product(ops, "aten::addmv", "Tensor mat, Tensor vec", 2, 1);
+  add_sum_of_product(ops, "aten::baddbmm", "Tensor batch1, Tensor batch2", 3, 3);
   ops.add("aten::outer(Tensor self, Tensor vec2) -> Tensor", [](Call& call) {
     expect_rank(call.tensor(0), 1, "the first factor");
     expect_rank(call.tensor(1), 1, "the second factor");

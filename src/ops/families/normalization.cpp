@@ -21,12 +21,12 @@ Value softmax(const Call& call, DType dtype, Softmax form) {
   return pointwise("log_softmax", i, cast(dtype, element(x, i) - element(parts.shift, i) - element(log_sum, i)));
 }
 
-void add_softmax(Registry& ops, std::string_view name, Softmax form) {
-  ops.add_closure(message("aten::{}(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", name), Kind::plain,
+void add_softmax(Registry& ops, std::string_view name, std::string_view core_name, Softmax form) {
+  ops.add_closure(message("{}(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", name), Kind::plain,
                   [form](Call& call) { return softmax(call, call.dtype_or(2, call.tensor(0).dtype()), form); });
-  if (form == Softmax::safe) return;
+  if (core_name.empty()) return;
   ops.add_closure(
-      message("aten::_{}(Tensor self, int dim, bool half_to_float) -> Tensor", name), Kind::plain,
+      message("{}(Tensor self, int dim, bool half_to_float) -> Tensor", core_name), Kind::plain,
       [form](Call& call) { return softmax(call, call.flag(2) ? DType::float32 : call.tensor(0).dtype(), form); });
 }
 
@@ -247,13 +247,13 @@ Value cosine_similarity(Call& call) {
 void add_batch_norms(Registry& ops) {
   const auto schema = [](std::string_view name, std::string_view rest, std::string_view results) {
     return message(
-        "aten::{}(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, {}) -> {}",
-        name, rest, results);
+        "{}(Tensor input, Tensor? weight, Tensor? bias, Tensor? running_mean, Tensor? running_var, {}) -> {}", name,
+        rest, results);
   };
   constexpr std::string_view kTraining = "bool training, float momentum, float eps";
-  ops.add(schema("batch_norm", "bool training, float momentum, float eps, bool cudnn_enabled", "Tensor"),
+  ops.add(schema("aten::batch_norm", "bool training, float momentum, float eps, bool cudnn_enabled", "Tensor"),
           [](Call& call) -> Value { return BatchNorm(call, uses_own_statistics(call), 7).result(); });
-  ops.add(schema("native_batch_norm", kTraining, "(Tensor, Tensor, Tensor)"),
+  ops.add(schema("aten::native_batch_norm", kTraining, "(Tensor, Tensor, Tensor)"),
           [](Call& call) -> Value { return BatchNorm(call, uses_own_statistics(call), 7).results(); });
   ops.alias("aten::_native_batch_norm_legit", "aten::native_batch_norm");
   ops.add(
@@ -263,9 +263,9 @@ void add_batch_norms(Registry& ops) {
       [](Call& call) {
         return call.invoke("aten::native_batch_norm", {call[0], call[1], call[2], {}, {}, call[3], call[4], call[5]});
       });
-  ops.add(schema("_native_batch_norm_legit_no_training", "float momentum, float eps", "(Tensor, Tensor, Tensor)"),
+  ops.add(schema("aten::_native_batch_norm_legit_no_training", "float momentum, float eps", "(Tensor, Tensor, Tensor)"),
           [](Call& call) -> Value { return BatchNorm(call, false, 6).results(); });
-  ops.add(schema("_native_batch_norm_legit_functional", kTraining, "(Tensor, Tensor, Tensor, Tensor, Tensor)"),
+  ops.add(schema("aten::_native_batch_norm_legit_functional", kTraining, "(Tensor, Tensor, Tensor, Tensor, Tensor)"),
           [](Call& call) -> Value {
             expect(!call.is_none(3) && !call.is_none(4), "running_mean and running_var are needed");
             const BatchNorm norm(call, call.flag(5), 7);
@@ -273,16 +273,17 @@ void add_batch_norms(Registry& ops) {
             for (const Value& statistic : norm.running(6)) results.push_back(statistic);
             return results;
           });
-  ops.add(schema("instance_norm", "bool use_input_stats, float momentum, float eps, bool cudnn_enabled", "Tensor"),
-          instance_norm);
+  ops.add(
+      schema("aten::instance_norm", "bool use_input_stats, float momentum, float eps, bool cudnn_enabled", "Tensor"),
+      instance_norm);
 }
 
 }  // namespace
 
 void add_normalization(Registry& ops) {
-  add_softmax(ops, "softmax", Softmax::plain);
-  add_softmax(ops, "log_softmax", Softmax::logarithm);
-  add_softmax(ops, "_safe_softmax", Softmax::safe);
+  add_softmax(ops, "aten::softmax", "aten::_softmax", Softmax::plain);
+  add_softmax(ops, "aten::log_softmax", "aten::_log_softmax", Softmax::logarithm);
+  add_softmax(ops, "aten::_safe_softmax", "", Softmax::safe);
   ops.add(
       "aten::layer_norm(Tensor input, int[] normalized_shape, Tensor? weight=None, Tensor? bias=None, float eps=1e-05, "
       "bool cudnn_enable=True) -> Tensor",

@@ -156,32 +156,36 @@ Windows max_windows(const Call& call, int count) {
   return sliding(call, count, per_axis(call, 4, count, 1, "dilation"), call.flag(5));
 }
 
-void add_pools_of_rank(Registry& ops, int count) {
-  const auto add = [&](const char* format, Kind kind, Value (*meaning)(const Call&, int)) {
-    const std::string sliding =
-        message("Tensor self, int[{0}] kernel_size, int[{0}] stride=[], int[{0}] padding=0", count);
-    ops.add_closure(message(format, count, sliding, count > 1 ? ", int? divisor_override=None" : ""), kind,
-                    [=](Call& call) { return meaning(call, count); });
+}  // namespace
+
+void add_pooling(Registry& ops) {
+  const auto add = [&](std::initializer_list<const char*> names, const char* format, Kind kind,
+                       Value (*meaning)(const Call&, int)) {
+    for (const char* name : names) {
+      const int count = rank_in(name);
+      const std::string sliding =
+          message("Tensor self, int[{0}] kernel_size, int[{0}] stride=[], int[{0}] padding=0", count);
+      ops.add_closure(name + message(format, count, sliding, count > 1 ? ", int? divisor_override=None" : ""), kind,
+                      [=](Call& call) { return meaning(call, count); });
+    }
   };
-  add("aten::max_pool{0}d({1}, int[{0}] dilation=1, bool ceil_mode=False) -> Tensor", Kind::selection,
+  add({"aten::max_pool1d", "aten::max_pool2d", "aten::max_pool3d"},
+      "({1}, int[{0}] dilation=1, bool ceil_mode=False) -> Tensor", Kind::selection,
       [](const Call& call, int axes) -> Value {
         const Buffer best = converted(maxima(max_windows(call, axes)), call.tensor(0).dtype());
         return axes == 1 ? restrided(best, contiguous_strides(best.sizes())) : best;
       });
-  add("aten::max_pool{0}d_with_indices({1}, int[{0}] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)",
-      Kind::plain, [](const Call& call, int axes) -> Value { return maxima_and_positions(max_windows(call, axes)); });
-  add("aten::avg_pool{0}d({1}, bool ceil_mode=False, bool count_include_pad=True{2}) -> Tensor", Kind::plain, avg_pool);
-  add("aten::adaptive_avg_pool{0}d(Tensor self, int[{0}] output_size) -> Tensor", Kind::plain, adaptive_avg_pool);
-  if (count > 1)
-    add("aten::_adaptive_avg_pool{0}d(Tensor self, int[{0}] output_size) -> Tensor", Kind::plain, adaptive_avg_pool);
-  add("aten::adaptive_max_pool{0}d(Tensor self, int[{0}] output_size) -> (Tensor, Tensor)", Kind::plain,
+  add({"aten::max_pool1d_with_indices", "aten::max_pool2d_with_indices", "aten::max_pool3d_with_indices"},
+      "({1}, int[{0}] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)", Kind::plain,
+      [](const Call& call, int axes) -> Value { return maxima_and_positions(max_windows(call, axes)); });
+  add({"aten::avg_pool1d", "aten::avg_pool2d", "aten::avg_pool3d"},
+      "({1}, bool ceil_mode=False, bool count_include_pad=True{2}) -> Tensor", Kind::plain, avg_pool);
+  add({"aten::adaptive_avg_pool1d", "aten::adaptive_avg_pool2d", "aten::adaptive_avg_pool3d",
+       "aten::_adaptive_avg_pool2d", "aten::_adaptive_avg_pool3d"},
+      "(Tensor self, int[{0}] output_size) -> Tensor", Kind::plain, adaptive_avg_pool);
+  add({"aten::adaptive_max_pool1d", "aten::adaptive_max_pool2d", "aten::adaptive_max_pool3d"},
+      "(Tensor self, int[{0}] output_size) -> (Tensor, Tensor)", Kind::plain,
       [](const Call& call, int axes) -> Value { return maxima_and_positions(adaptive(call, axes)); });
-}
-
-}  // namespace
-
-void add_pooling(Registry& ops) {
-  for (int count = 1; count <= 3; ++count) add_pools_of_rank(ops, count);
 }
 
 }  // namespace tenfuse::ops

@@ -201,12 +201,13 @@ void add_rearranging(Registry& ops) {
   ops.add("aten::pad(Tensor self, int[] pad, str mode='constant', float? value=None) -> Tensor", pad);
   ops.add("aten::constant_pad_nd(Tensor self, int[] pad, Scalar value=0) -> Tensor",
           [](Call& call) { return pad_with(call, call.number(2, call.tensor(0).dtype())); });
-  for (int rank = 1; rank <= 3; ++rank) {
-    ops.add(message("aten::reflection_pad{}d(Tensor self, int[{}] padding) -> Tensor", rank, 2 * rank),
-            [](Call& call) { return pad_from_inside(call, Border::reflect); });
-    ops.add(message("aten::replication_pad{}d(Tensor self, int[{}] padding) -> Tensor", rank, 2 * rank),
-            [](Call& call) { return pad_from_inside(call, Border::replicate); });
-  }
+  const auto padding = [](const char* name) {
+    return message("{}(Tensor self, int[{}] padding) -> Tensor", name, 2 * rank_in(name));
+  };
+  for (const char* name : {"aten::reflection_pad1d", "aten::reflection_pad2d", "aten::reflection_pad3d"})
+    ops.add(padding(name), [](Call& call) { return pad_from_inside(call, Border::reflect); });
+  for (const char* name : {"aten::replication_pad1d", "aten::replication_pad2d", "aten::replication_pad3d"})
+    ops.add(padding(name), [](Call& call) { return pad_from_inside(call, Border::replicate); });
   ops.add("aten::flip(Tensor self, int[] dims) -> Tensor", Kind::selection, flip);
   ops.add("aten::roll(Tensor self, int[1] shifts, int[1] dims=[]) -> Tensor", Kind::selection, roll);
   ops.add("aten::repeat(Tensor self, int[] repeats) -> Tensor", Kind::selection,

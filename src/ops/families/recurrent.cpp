@@ -119,14 +119,13 @@ Value all_steps(const Call& call, const Cell& cell) {
   return results;
 }
 
-void add_cell(Registry& ops, std::string_view name, const Cell& cell) {
+void add_cell(Registry& ops, std::string_view name, std::string_view cell_name, const Cell& cell) {
   const bool two = cell.states == 2;
   const std::string_view state = two ? "Tensor[] hx" : "Tensor hx";
-  ops.add_closure(
-      message("aten::{}_cell(Tensor input, {}, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None) -> {}",
-              name, state, two ? "(Tensor, Tensor)" : "Tensor"),
-      Kind::plain, [cell](Call& call) { return one_step(call, cell); });
-  ops.add_closure(message("aten::{}(Tensor input, {}, Tensor[] params, bool has_biases, int num_layers, float dropout, "
+  ops.add_closure(message("{}(Tensor input, {}, Tensor w_ih, Tensor w_hh, Tensor? b_ih=None, Tensor? b_hh=None) -> {}",
+                          cell_name, state, two ? "(Tensor, Tensor)" : "Tensor"),
+                  Kind::plain, [cell](Call& call) { return one_step(call, cell); });
+  ops.add_closure(message("{}(Tensor input, {}, Tensor[] params, bool has_biases, int num_layers, float dropout, "
                           "bool train, bool bidirectional, bool batch_first) -> (Tensor, Tensor{})",
                           name, state, two ? ", Tensor" : ""),
                   Kind::plain, [cell](Call& call) { return all_steps(call, cell); });
@@ -135,10 +134,10 @@ void add_cell(Registry& ops, std::string_view name, const Cell& cell) {
 }  // namespace
 
 void add_recurrent(Registry& ops) {
-  add_cell(ops, "lstm", {4, 2, lstm_step});
-  add_cell(ops, "gru", {3, 1, gru_step});
-  add_cell(ops, "rnn_tanh", {1, 1, tanh_step});
-  add_cell(ops, "rnn_relu", {1, 1, relu_step});
+  add_cell(ops, "aten::lstm", "aten::lstm_cell", {4, 2, lstm_step});
+  add_cell(ops, "aten::gru", "aten::gru_cell", {3, 1, gru_step});
+  add_cell(ops, "aten::rnn_tanh", "aten::rnn_tanh_cell", {1, 1, tanh_step});
+  add_cell(ops, "aten::rnn_relu", "aten::rnn_relu_cell", {1, 1, relu_step});
 }
 
 }  // namespace tenfuse::ops

@@ -163,12 +163,7 @@ Value scan(const Call& call, Reducer (*reducer)(DType)) {
   // Eager accumulates float in double, and the narrow floats in float.
   const DType accumulator = x.dtype() == DType::float32 ? DType::float64 : math_dtype(x.dtype());
   const Sizes i = axes_for(x.sizes());
-  return define(call.label(), x.dtype(),
-                {.kind = Definition::Kind::scan,
-                 .axes = i,
-                 .value = cast(accumulator, x.at(i)),
-                 .reducer = reducer(accumulator),
-                 .scan_axis = axis});
+  return define(call.label(), x.dtype(), {i, Scan{axis, cast(accumulator, x.at(i)), reducer(accumulator)}});
 }
 
 Value sum_to_size(Call& call) {
@@ -187,17 +182,17 @@ Value sum_to_size(Call& call) {
   return reshape(call.apply("aten::sum", {x, axes}), sizes);
 }
 
-void add_extremes(Registry& ops, std::string_view name, Combine combine) {
-  const auto add = [&](const char* format, Value (*meaning)(const Call&, Combine)) {
-    ops.add_closure(message(format, name), Kind::plain, [=](Call& call) { return meaning(call, combine); });
+void add_extremes(Registry& ops, Combine combine, const std::string& name, const std::string& over_axes,
+                  const std::string& position) {
+  const auto add = [&](const std::string& schema, Value (*meaning)(const Call&, Combine)) {
+    ops.add_closure(schema, Kind::plain, [=](Call& call) { return meaning(call, combine); });
   };
-  add("aten::{}(Tensor self) -> Tensor",
-      [](const Call& call, Combine how) { return extreme(call, all_of(call), how); });
-  add("aten::{}(Tensor self, int dim, bool keepdim=False) -> (Tensor, Tensor)",
+  add(name + "(Tensor self) -> Tensor", [](const Call& call, Combine how) { return extreme(call, all_of(call), how); });
+  add(name + "(Tensor self, int dim, bool keepdim=False) -> (Tensor, Tensor)",
       [](const Call& call, Combine how) -> Value { return extreme_and_position(call, dims_of(call, 2), how); });
-  add("aten::a{}(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor",
+  add(over_axes + "(Tensor self, int[1] dim=[], bool keepdim=False) -> Tensor",
       [](const Call& call, Combine how) { return extreme(call, dims_of(call, 2), how); });
-  add("aten::arg{}(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
+  add(position + "(Tensor self, int? dim=None, bool keepdim=False) -> Tensor",
       [](const Call& call, Combine how) { return extreme_and_position(call, dims_of(call, 2), how)[1]; });
 }
 
@@ -268,8 +263,8 @@ void add_norms(Registry& ops) {
 
 void add_reductions(Registry& ops) {
   add_sums(ops);
-  add_extremes(ops, "max", Combine::maximum);
-  add_extremes(ops, "min", Combine::minimum);
+  add_extremes(ops, Combine::maximum, "aten::max", "aten::amax", "aten::argmax");
+  add_extremes(ops, Combine::minimum, "aten::min", "aten::amin", "aten::argmin");
   ops.add("aten::aminmax(Tensor self, *, int? dim=None, bool keepdim=False) -> (Tensor, Tensor)",
           [](Call& call) -> Value {
             return Values{extreme(call, dims_of(call, 2), Combine::minimum),

@@ -11,7 +11,7 @@ namespace tenfuse::ops {
 namespace {
 
 /// Argument 0 after `update`, which sees a 0-d one as 1-d.
-Buffer written(const Call& call, Update update, MemoryFormat format = MemoryFormat::contiguous) {
+Buffer written(const Call& call, Writes update, MemoryFormat format = MemoryFormat::contiguous) {
   const Buffer x = call.tensor(0);
   const Buffer base = at_least_1d(x);
   return reshape(updated(call.label(), base, std::move(update), strides_like(base, format)), x.sizes());
@@ -44,13 +44,13 @@ Value index_put(Call& call) {
   while (values.sizes().size() > picked.sizes().size() && is_one(values.sizes()[0])) values = select(values, 0, 0);
   require_broadcasts(call, values, picked.sizes());
   const Sizes r = inner_axes_for(picked.sizes());
-  Update update{.inner_axes = r, .target = picked.source(r), .value = element(values, r)};
+  Writes update{.inner_axes = r, .target = picked.source(r), .value = element(values, r)};
   if (call.flag(3)) update.combine = Reducer::sum(x.dtype()).combine;
   return written(call, std::move(update), MemoryFormat::preserve);
 }
 
 /// The writes of whole slices, for arguments `(self, dim, index)`. The value is still to be set.
-Update slice_writes(const Call& call, Indices::Negative negative = Indices::Negative::refused) {
+Writes slice_writes(const Call& call, Indices::Negative negative = Indices::Negative::refused) {
   const Buffer x = at_least_1d(call.tensor(0));
   const int axis = call.axis(1, x.rank());
   const Buffer index = at_least_1d(call.tensor(2));
@@ -62,8 +62,8 @@ Update slice_writes(const Call& call, Indices::Negative negative = Indices::Nega
 }
 
 /// The same, with the slices of argument 3.
-Update slice_copies(const Call& call) {
-  Update update = slice_writes(call);
+Writes slice_copies(const Call& call) {
+  Writes update = slice_writes(call);
   const Buffer source = at_least_1d(call.tensor(3));
   expect_same_dtype(call.tensor(0), source);
   Sizes sizes;
@@ -74,7 +74,7 @@ Update slice_copies(const Call& call) {
 }
 
 Value index_add(Call& call) {
-  Update update = slice_copies(call);
+  Writes update = slice_copies(call);
   const DType dtype = update.value.dtype();
   update.value = Reducer::product(dtype).combine(update.value, call.number(4, dtype));
   update.combine = Reducer::sum(dtype).combine;
@@ -82,13 +82,13 @@ Value index_add(Call& call) {
 }
 
 Value index_fill(Call& call) {
-  Update update = slice_writes(call, Indices::Negative::from_the_end);
+  Writes update = slice_writes(call, Indices::Negative::from_the_end);
   update.value = call.number(3, call.tensor(0).dtype());
   return written(call, std::move(update), MemoryFormat::preserve);
 }
 
 /// The writes of single elements, for arguments `(self, dim, index, src)`, where `src` may be a number.
-Update element_writes(const Call& call) {
+Writes element_writes(const Call& call) {
   const Buffer x = at_least_1d(call.tensor(0));
   const int axis = call.axis(1, x.rank());
   const Buffer given = call.tensor(2);
@@ -98,7 +98,7 @@ Update element_writes(const Call& call) {
   const Buffer index = at_least_1d(given);
   require_within(call, index, x, axis);
   const Sizes r = inner_axes_for(index.sizes());
-  Update update{.inner_axes = r, .target = replaced(r, axis, Indices(call, index, x.sizes()[axis]).at(r))};
+  Writes update{.inner_axes = r, .target = replaced(r, axis, Indices(call, index, x.sizes()[axis]).at(r))};
   if (call.operand(3).is_number) {
     update.value = call.number(3, x.dtype());
   } else {
@@ -120,7 +120,7 @@ Reducer reducer_named(const std::string& name, DType dtype) {
 Value scatter_reduce(const Call& call, const std::string& name, bool include_self) {
   Buffer base = at_least_1d(call.tensor(0));
   const Reducer reducer = reducer_named(name, base.dtype());
-  const Update writes = element_writes(call);
+  const Writes writes = element_writes(call);
   const auto apply = [&](const Buffer& onto, const Expr& value, const decltype(reducer.combine)& combine) {
     return updated(call.label(), onto, {writes.inner_axes, writes.target, value, combine}, {});
   };

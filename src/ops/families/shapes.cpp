@@ -309,9 +309,9 @@ void add_reshapes(Registry& ops) {
 }  // namespace
 
 void add_shapes(Registry& ops) {
-  for (const char* name : {"alias", "detach", "lift_fresh", "positive", "cpu", "resolve_conj", "resolve_neg", "real"}) {
-    ops.add(message("aten::{}(Tensor self) -> Tensor", name), Kind::view,
-            [](Call& call) -> Value { return call.tensor(0); });
+  for (const char* name : {"aten::alias", "aten::detach", "aten::lift_fresh", "aten::positive", "aten::cpu",
+                           "aten::resolve_conj", "aten::resolve_neg", "aten::real"}) {
+    ops.add(message("{}(Tensor self) -> Tensor", name), Kind::view, [](Call& call) -> Value { return call.tensor(0); });
   }
   add_windows(ops);
   add_reshapes(ops);

@@ -105,8 +105,8 @@ Size scaled_size(const Size& size, double factor) {
     return static_cast<std::int64_t>(static_cast<double>(*known) * factor);
   constexpr std::int64_t kDenominator = 1024;
   const double numerator = factor * kDenominator;
-  expect(numerator == std::floor(numerator), "the symbolic size {} cannot be scaled by {}; give the output size", size,
-         factor);
+  if (numerator != std::floor(numerator))
+    fail_on_symbol(message("the symbolic size {} cannot be scaled by {}; give the output size", size, factor));
   return size * static_cast<std::int64_t>(numerator) / kDenominator;
 }
 
@@ -148,31 +148,31 @@ Value upsample(const Call& call, int count, Filter filter, bool factors_in_list)
   return in_format_of(given, converted(x, given.dtype()));
 }
 
-void add_filter(Registry& ops, std::string_view name, int count, Filter filter) {
+void add_filter(Registry& ops, std::string_view name, Filter filter) {
+  const int count = rank_in(name);
   constexpr std::string_view kScales[] = {"float? scales=None", "float? scales_h=None, float? scales_w=None",
                                           "float? scales_d=None, float? scales_h=None, float? scales_w=None"};
   const bool picks = filter == Filter::nearest || filter == Filter::nearest_exact;
   const std::string_view corners = picks ? "" : "bool align_corners, ";
   const Kind kind = picks ? Kind::selection : Kind::plain;
-  ops.add_closure(message("aten::{0}{1}d(Tensor self, int[{1}] output_size, {2}{3}) -> Tensor", name, count, corners,
-                          kScales[count - 1]),
-                  kind, [=](Call& call) { return upsample(call, count, filter, false); });
-  ops.add_closure(message("aten::{}{}d(Tensor input, int[]? output_size, {}float[]? scale_factors) -> Tensor", name,
-                          count, corners),
+  ops.add_closure(
+      message("{0}(Tensor self, int[{1}] output_size, {2}{3}) -> Tensor", name, count, corners, kScales[count - 1]),
+      kind, [=](Call& call) { return upsample(call, count, filter, false); });
+  ops.add_closure(message("{}(Tensor input, int[]? output_size, {}float[]? scale_factors) -> Tensor", name, corners),
                   kind, [=](Call& call) { return upsample(call, count, filter, true); });
 }
 
 }  // namespace
 
 void add_upsampling(Registry& ops) {
-  for (int count = 1; count <= 3; ++count) {
-    add_filter(ops, "upsample_nearest", count, Filter::nearest);
-    add_filter(ops, "_upsample_nearest_exact", count, Filter::nearest_exact);
-  }
-  add_filter(ops, "upsample_linear", 1, Filter::linear);
-  add_filter(ops, "upsample_bilinear", 2, Filter::linear);
-  add_filter(ops, "upsample_trilinear", 3, Filter::linear);
-  add_filter(ops, "upsample_bicubic", 2, Filter::cubic);
+  for (const char* name : {"aten::upsample_nearest1d", "aten::upsample_nearest2d", "aten::upsample_nearest3d"})
+    add_filter(ops, name, Filter::nearest);
+  for (const char* name :
+       {"aten::_upsample_nearest_exact1d", "aten::_upsample_nearest_exact2d", "aten::_upsample_nearest_exact3d"})
+    add_filter(ops, name, Filter::nearest_exact);
+  for (const char* name : {"aten::upsample_linear1d", "aten::upsample_bilinear2d", "aten::upsample_trilinear3d"})
+    add_filter(ops, name, Filter::linear);
+  add_filter(ops, "aten::upsample_bicubic2d", Filter::cubic);
 }
 
 }  // namespace tenfuse::ops

@@ -197,7 +197,7 @@ std::optional<ops::Evaluation> Inference::evaluate(const Node& node) {
     for (const ops::Value& result : evaluation.results) check_limits(result);
     return evaluation;
   } catch (const Error& error) {
-    throw Error(node.place(), error.message());
+    throw error.at(node.place());
   }
 }
 
@@ -302,7 +302,7 @@ void report(const std::vector<Error>& problems) {
   for (std::size_t i = 1; i < std::min(problems.size(), kReportedProblems); ++i)
     message += fmt::format("\n{}", problems[i].what());
   if (problems.size() > kReportedProblems) message += fmt::format("\nand {} more", problems.size() - kReportedProblems);
-  throw Error(problems[0].place(), message);
+  throw Error(problems[0].place(), message, problems[0].kind());
 }
 
 }  // namespace tenfuse::passes

@@ -1,6 +1,7 @@
 #include "passes/prepare/containers.h"
 
 #include "core/fail.h"
+#include "graph/constant_text.h"
 #include "graph/limits.h"
 
 namespace tenfuse::passes {
@@ -59,7 +60,28 @@ void append_flat(Value* value, Values& flat, int depth, const Node& result) {
   if (producer.inputs().empty()) flat.push_back(nullptr);
 }
 
+constexpr std::size_t kMaxStringBytes = 1 << 16;
+
+const std::string* string_of(const Value* value) {
+  return value->constant() ? value->constant()->as<std::string>() : nullptr;
+}
+
 }  // namespace
+
+std::optional<std::string> folded_text(const Node& node) {
+  if (node.inputs().empty() || !string_of(node.input(0)) || !is_any(node, {"aten::format", "aten::add"}))
+    return std::nullopt;
+  std::string text = *string_of(node.input(0));
+  std::size_t position = 0;
+  for (const Value* argument : std::span(node.inputs()).subspan(1)) {
+    if (!argument->constant() || text.size() > kMaxStringBytes) return std::nullopt;
+    const std::string piece = string_of(argument) ? *string_of(argument) : ir::constant_text(*argument->constant());
+    position = std::min(node.is("aten::format") ? text.find("{}", position) : text.size(), text.size());
+    text.replace(position, 2, piece);
+    position += piece.size();
+  }
+  return text;
+}
 
 Values* Containers::elements_of(Value* container) {
   if (has_lost_track_ && !inference_.is_stable(container)) return nullptr;

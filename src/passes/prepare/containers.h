@@ -1,6 +1,6 @@
 #pragma once
 
-// Python's lists, tuples and dicts, followed through a graph in the order in which it runs.
+// Python's lists, tuples, dicts and strings, followed through a graph in the order in which it runs.
 
 #include <unordered_map>
 
@@ -40,6 +40,9 @@ class Containers {
   int snapshot_size_ = 0;
   bool has_lost_track_ = false;
 };
+
+/// The text that `aten::format` or a sum of strings makes of constants. Scripts build their error messages so.
+std::optional<std::string> folded_text(const Node& node);
 
 /// The graph's outputs, with the elements of constructed tuples, lists and dicts in their place, and without the Nones.
 Values flat_outputs(const ir::Graph& graph);

@@ -1,42 +1,13 @@
 #include "passes/prepare/specialize.h"
 
 #include "core/fail.h"
-#include "graph/constant_text.h"
-#include "graph/limits.h"
 #include "passes/prepare/containers.h"
+#include "passes/prepare/control_flow.h"
 #include "passes/prepare/observed_strides.h"
 #include "passes/rewrite/splits.h"
 
 namespace tenfuse::passes {
 namespace {
-
-constexpr std::size_t kMaxStringBytes = 1 << 16;
-
-std::int64_t count_nodes(const ir::Block& block) {
-  std::int64_t count = 1;
-  ir::for_each_node(block, [&](const Node*) { ++count; });
-  return count;
-}
-
-const std::string* string_of(const Value* value) {
-  return value->constant() ? value->constant()->as<std::string>() : nullptr;
-}
-
-/// The text that `aten::format` or a sum of strings makes of constants. Scripts build their error messages so.
-std::optional<std::string> folded_text(const Node& node) {
-  if (node.inputs().empty() || !string_of(node.input(0)) || !is_any(node, {"aten::format", "aten::add"}))
-    return std::nullopt;
-  std::string text = *string_of(node.input(0));
-  std::size_t position = 0;
-  for (const Value* argument : std::span(node.inputs()).subspan(1)) {
-    if (!argument->constant() || text.size() > kMaxStringBytes) return std::nullopt;
-    const std::string piece = string_of(argument) ? *string_of(argument) : ir::constant_text(*argument->constant());
-    position = std::min(node.is("aten::format") ? text.find("{}", position) : text.size(), text.size());
-    text.replace(position, 2, piece);
-    position += piece.size();
-  }
-  return text;
-}
 
 class Specializer {
  public:
@@ -61,6 +32,7 @@ class Specializer {
       rename_inputs(*node);
       if (node->is(ir::kIf) && bool_of(node->input(0))) {
         next = inline_branch(*node);
+        changed_ = true;
       } else if (!node->blocks().empty()) {
         if (!node->is(ir::kLoop) || !unroll(*node)) enter_blocks(*node);
       } else {
@@ -201,57 +173,16 @@ class Specializer {
     return true;
   }
 
-  /// Returns the first node of the branch that is taken, which now stands in the place of `node`.
-  Node* inline_branch(Node& node) {
-    const Node* anchor = node.previous();
-    const ir::Block& branch = *node.blocks()[*bool_of(node.input(0)) ? 0 : 1];
-    for (Node* inner : branch) inner->move_before(&node);
-    for (std::size_t i = 0; i < node.outputs().size(); ++i) node.output(i)->replace_uses_with(branch.outputs()[i]);
-    remove(node);
-    return anchor->next();
-  }
-
-  /// Peels iterations off for as long as it is known that they run. Returns whether that was all of them.
   bool unroll(Node& loop) {
-    const std::optional<std::int64_t> count = int_of(loop.input(0));
-    if (!count) return false;
-    const ir::Block& body = *loop.blocks()[0];
-    const std::int64_t cost = count_nodes(body);
-    const bool never_breaks = bool_of(loop.input(1)) == true && bool_of(body.outputs()[0]) == true;
-    if (never_breaks && *count > budget_ / cost) return false;
-
-    std::int64_t done = 0;
-    for (; done < *count && bool_of(loop.input(1)) == true && cost <= budget_; ++done) {
-      budget_ -= cost;
-      Values state(loop.inputs().begin() + 1, loop.inputs().end());
-      state[0] = Emitter(inference_, &loop).constant({Size(done)});
-      const Node* anchor = loop.previous();
-      state = ir::inline_block(body, state, &loop);
-      state.insert(state.begin(), loop.input(0));
-      // As the loop's inputs, these follow whatever the walk replaces them by.
-      loop.set_inputs(std::move(state));
+    const bool is_gone = unroller_.unroll(loop, [&](const Node* after) {
       const std::size_t known_problems = problems_.size();
-      walk(anchor, &loop);
+      walk(after, &loop);
       // Further iterations would only repeat it.
       if (problems_.size() > known_problems) report(problems_);
       rename_inputs(loop);
-    }
-    if (done < *count && bool_of(loop.input(1)) != false) {
-      if (done > 0) skip_iterations(loop, done, *count - done);
-      return false;
-    }
-    for (std::size_t i = 0; i < loop.outputs().size(); ++i) loop.output(i)->replace_uses_with(loop.input(i + 2));
-    remove(loop);
-    return true;
-  }
-
-  void skip_iterations(Node& loop, std::int64_t done, std::int64_t left) {
-    loop.set_input(0, Emitter(inference_, &loop).constant({Size(left)}));
-    const ir::Block& body = *loop.blocks()[0];
-    Value* counter = body.inputs()[0];
-    Value* shifted = Emitter(inference_, body.param()->next()).op("aten::add", {counter, done});
-    counter->replace_uses_with(shifted);
-    shifted->node()->set_input(0, counter);
+    });
+    changed_ |= is_gone;
+    return is_gone;
   }
 
   void enter_blocks(Node& node) {
@@ -283,7 +214,7 @@ class Specializer {
   std::vector<Error>& problems_;
   /// By id, what a tensor became when it was reshaped in place.
   std::unordered_map<int, Value*> renamed_;
-  std::int64_t budget_ = ir::kMaxUnrolledNodes;
+  Unroller unroller_{inference_};
   /// How many enclosing blocks may or may not run.
   int undecided_depth_ = 0;
   bool changed_ = false;

@@ -1,14 +1,22 @@
-#include "loops/nest/partition.h"
+// Lowers a nest that a user has scheduled. A kernel's parallel loop is its outermost statement and its allocations are
+// small constants, which a schedule need not know.
+//
+//   for t:                       =>    repeat for t:
+//     parallel for i: f(t, i)            launch nest0:  parallel for i: f(t, i)
 
 #include <algorithm>
 
 #include "core/layout.h"
+#include "loops/nest/nest.h"
 #include "loops/simplify.h"
 #include "loops/transform.h"
-#include "loops/walk.h"
+#include "lower/plan.h"
 
 namespace tenfuse {
 namespace {
+
+/// The most stack memory that one kernel's allocations take.
+constexpr std::int64_t kMostStackBytes = std::int64_t{64} << 10;
 
 bool has_parallel_loop(const Stmt& root) {
   bool found = false;
@@ -29,19 +37,49 @@ Stmt keep_reachable_parallel(const Stmt& stmt, bool is_reachable) {
   return make_for(loop->var, body, is_parallel && !is_reachable ? LoopKind::serial : loop->kind, loop->lanes);
 }
 
-class Partitioner {
+class NestLowering {
  public:
-  explicit Partitioner(const Nest& nest) : nest_(nest) {}
+  NestLowering(const LoopTree& nest, Plan& plan) : nest_(nest), plan_(plan) {}
 
-  Partition run() && {
+  void run(const std::vector<Buffer>& inputs) {
+    for (const Buffer& input : inputs) {
+      if (const std::string& name = name_of(input); input->definition || input->values)
+        fail("{} cannot be an input: it is computed, or a constant", name);
+      if (std::ranges::count(inputs, input) > 1) fail("{} is given twice as an input", input.name());
+      add_symbols_of(input, plan_.symbols);
+      plan_.inputs.push_back({input.name(), {input.dtype(), input.sizes(), input.strides()}});
+    }
+    plan_.symbols.push_back(threads_);
+    for (const Buffer& source : nest_.sources()) {
+      const auto position = std::ranges::find(inputs, source) - inputs.begin();
+      if (!source->values && position == std::ssize(inputs))
+        fail("the loop nest reads {}, which is not among the inputs", source.name());
+      source->values ? pass(source, Slot::Kind::constant, std::ssize(plan_.constants))
+                     : pass(source, Slot::Kind::input, position);
+      if (source->values) plan_.constants.push_back(*source->values);
+    }
+    for (const Buffer& output : nest_.outputs()) {
+      pass(output, Slot::Kind::output, std::ssize(plan_.outputs));
+      plan_.outputs.push_back({output.dtype(), output.sizes(), output.strides()});
+    }
     const Stmt root = move_to_heap(keep_reachable_parallel(simplify(nest_.closed()), true), 1, std::nullopt);
-    Sizes symbols = nest_.symbols();
-    symbols.push_back(result_.threads);
-    result_.steps = steps_of(root, symbols);
-    return std::move(result_);
+    for (const Buffer& temporary : temporaries_) {
+      pass(temporary, Slot::Kind::workspace, std::ssize(plan_.workspace_offsets));
+      plan_.add_to_workspace(max(span_of(temporary), 0) * size_of(temporary.dtype()));
+    }
+    plan_.steps = steps_of(root, plan_.symbols);
   }
 
  private:
+  /// Every kernel takes every buffer.
+  void pass(const Buffer& buffer, Slot::Kind kind, std::ptrdiff_t index) {
+    buffers_.push_back(buffer);
+    slots_.push_back({kind, static_cast<int>(index)});
+    for (const Size& size : buffer.sizes())
+      plan_.guards.push_back(
+          {size, fmt::format("{} would have the sizes {}", buffer.name(), to_string(buffer.sizes()))});
+  }
+
   /// Takes out the allocations that the stack cannot hold. Unrolled and vector loops make `copies` of each.
   Stmt move_to_heap(const Stmt& stmt, std::int64_t copies, const std::optional<Size>& thread) {
     if (const auto* loop = as<For>(stmt)) return move_to_heap(*loop, copies, thread);
@@ -53,9 +91,9 @@ class Partitioner {
     Stmt body = allocation->body;
     if (thread) {
       Sizes sizes = buffer.sizes();
-      sizes.insert(sizes.begin(), result_.threads);
+      sizes.insert(sizes.begin(), threads_);
       const Buffer shared(buffer.name(), buffer.dtype(), sizes);
-      result_.temporaries.push_back(shared);
+      temporaries_.push_back(shared);
       body = map_accesses(body, [&](Access access) {
         if (access.buffer != buffer) return access;
         access.indices.insert(access.indices.begin(), *thread);
@@ -64,7 +102,7 @@ class Partitioner {
     } else {
       // A copy of the loop may allocate the buffer too, on its stack.
       const Buffer own(buffer.name(), buffer.dtype(), buffer.sizes(), buffer.strides());
-      result_.temporaries.push_back(own);
+      temporaries_.push_back(own);
       body = map_accesses(body, [&](const Access& access) {
         return Access{access.buffer == buffer ? own : access.buffer, access.indices};
       });
@@ -73,13 +111,13 @@ class Partitioner {
   }
 
   Stmt move_to_heap(const For& loop, std::int64_t copies, const std::optional<Size>& thread) {
-    const std::size_t before = result_.temporaries.size();
+    const std::size_t before = temporaries_.size();
     if (loop.kind == LoopKind::parallel) {
-      const Size task = Size::symbol(loop.var.name() + ".thread", 0, result_.threads);
+      const Size task = Size::symbol(loop.var.name() + ".thread", 0, threads_);
       const Stmt body = move_to_heap(loop.body, copies, task);
-      if (result_.temporaries.size() == before) return normalize({loop.var, body, LoopKind::parallel});
+      if (temporaries_.size() == before) return normalize({loop.var, body, LoopKind::parallel});
       const Size trips = max(loop.extent(), 0);
-      const auto start = [&](const Size& k) { return loop.var.begin() + trips * k / result_.threads; };
+      const auto start = [&](const Size& k) { return loop.var.begin() + trips * k / threads_; };
       return make_for(task, with_range({loop.var, body}, start(task), start(task + 1)), LoopKind::parallel);
     }
     // Lanes are padded to whole registers.
@@ -88,7 +126,7 @@ class Partitioner {
     if (loop.kind == LoopKind::unrolled) copies *= std::max<std::int64_t>(loop.extent().constant(), 1);
     const Stmt body = move_to_heap(loop.body, std::min(copies, kMostStackBytes + 1), thread);
     // Lanes cannot share a temporary.
-    const bool is_shared = loop.kind == LoopKind::vector && result_.temporaries.size() > before;
+    const bool is_shared = loop.kind == LoopKind::vector && temporaries_.size() > before;
     return make_for(loop.var, body, is_shared ? LoopKind::serial : loop.kind, loop.lanes);
   }
 
@@ -103,35 +141,41 @@ class Partitioner {
     return true;
   }
 
-  std::vector<Partition::Step> steps_of(const Stmt& stmt, const Sizes& symbols) {
+  std::vector<Step> steps_of(const Stmt& stmt, const Sizes& symbols) {
     const auto* loop = as<For>(stmt);
     const bool is_parallel = loop != nullptr && loop->kind == LoopKind::parallel;
     if (is_parallel || !has_parallel_loop(stmt)) {
-      Kernel kernel{fmt::format("nest{}", result_.kernels.size()), nest_.sources(), symbols, stmt};
-      kernel.buffers.insert(kernel.buffers.end(), nest_.outputs().begin(), nest_.outputs().end());
-      kernel.buffers.insert(kernel.buffers.end(), result_.temporaries.begin(), result_.temporaries.end());
-      result_.kernels.push_back(std::move(kernel));
-      return {
-          {.kernel = static_cast<int>(result_.kernels.size()) - 1, .tasks = is_parallel ? loop->extent() : Size(1)}};
+      plan_.kernels.push_back({fmt::format("nest{}", plan_.kernels.size()), buffers_, symbols, stmt});
+      // The user has asked for threads, so each task is worth one.
+      const Size tasks = tasks_of(plan_.kernels.back());
+      return {{Launch{static_cast<int>(plan_.kernels.size()) - 1, slots_, tasks, tasks * kWorkPerThread}}};
     }
     if (loop != nullptr) {
       Sizes inside = symbols;
       inside.push_back(loop->var);
-      return {{.var = loop->var, .body = steps_of(loop->body, inside)}};
+      return {{Repeat{loop->var, steps_of(loop->body, inside)}}};
     }
-    std::vector<Partition::Step> steps;
+    std::vector<Step> steps;
     for (const Stmt& child : as<Block>(stmt)->stmts)
       std::ranges::move(steps_of(child, symbols), std::back_inserter(steps));
     return steps;
   }
 
-  const Nest& nest_;
-  Partition result_;
+  const LoopTree& nest_;
+  Plan& plan_;
+  std::vector<Buffer> buffers_;
+  std::vector<Slot> slots_;
+  std::vector<Buffer> temporaries_;
+  Size threads_ = Size::symbol("threads.count", 1);
   std::int64_t stack_left_ = kMostStackBytes;
 };
 
 }  // namespace
 
-Partition partition(const Nest& nest) { return Partitioner(nest).run(); }
+Plan lower(const LoopNest& nest, const std::vector<Buffer>& inputs, const Target& target) {
+  Plan plan{.target = target, .symbols = nest.nest().symbols()};
+  NestLowering(nest.nest(), plan).run(inputs);
+  return plan;
+}
 
 }  // namespace tenfuse

@@ -1,0 +1,35 @@
+#pragma once
+
+// The schedule of an attention. It changes no bit.
+
+#include "lower/schedule/gemm_choice.h"
+
+namespace tenfuse {
+
+struct AttentionShape {
+  Size queries;
+  Size keys;
+  /// The head sizes: of queries and keys, and of values.
+  Size depth;
+  Size channels;
+  Size batches = 1;
+  DType dtype = DType::float32;
+};
+
+struct AttentionChoice {
+  /// The queries of one task, which lie along the vector. With 1, the keys and the channels do instead.
+  int lanes = 1;
+  /// The heights of the register tiles that make scores and that accumulate values.
+  int key_rows = kTileRows;
+  int channel_rows = kTileRows;
+  /// With one query: the vectors computed side by side, of scores, of sums, and where sums are only copied.
+  int score_vectors = 2;
+  int channel_vectors = 8;
+  int copied_vectors = 4;
+  /// See `Launch::work`.
+  Size work;
+};
+
+AttentionChoice choose_attention(const AttentionShape& shape, const Target& target);
+
+}  // namespace tenfuse

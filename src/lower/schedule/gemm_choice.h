@@ -1,0 +1,61 @@
+#pragma once
+
+// The schedule of a GEMM, which serves matmul and convolution. It changes no bit.
+
+#include "tenfuse/dtype.h"
+#include "tenfuse/size.h"
+#include "tenfuse/target.h"
+
+namespace tenfuse {
+
+/// `batches` products of `rows` by `depth` and `depth` by `columns`. A convolution's rows are its output pixels.
+struct GemmShape {
+  Size rows;
+  Size columns;
+  Size depth;
+  Size batches = 1;
+  DType dtype = DType::float32;
+  /// The right operand is a weight.
+  bool is_constant = false;
+};
+
+struct GemmChoice {
+  enum class Packing : std::uint8_t {
+    /// The right operand is read where it lies, since each element is used by one tile only.
+    none,
+    /// Each task copies its panel to the stack.
+    panel,
+    /// Another nest has packed all the panels.
+    whole,
+  };
+
+  /// The register tile. A panel is `lanes` columns of the right operand.
+  int rows = 1;
+  int lanes = 1;
+  Packing packing = Packing::none;
+  /// A task multiplies one panel by so many tiles of rows.
+  std::int64_t tiles_per_block = 1;
+  /// The steps along the depth that one iteration takes, and the most that need no loop.
+  int unrolled_steps = 1;
+  int written_out_steps = 4;
+  /// The vectors that the epilogue computes side by side.
+  int epilogue_vectors = 4;
+  /// Whether a task fetches the next panel.
+  bool prefetches = false;
+  /// See `Launch::work`.
+  Size work;
+};
+
+GemmChoice choose_gemm(const GemmShape& shape, const Target& target);
+
+/// Whether the operands should change places, since the columns are too few for a vector and the rows are not.
+bool prefers_transposed(const Size& rows, const Size& columns);
+
+/// Six rows of accumulators leave a register for each vector of the right operand, and one for a broadcast.
+inline constexpr int kTileRows = 6;
+/// The widest tile of `kTileRows` that the target's registers hold.
+int tile_lanes(const Target& target, DType dtype);
+/// The height that wastes least: the last tile repeats rows, and a lower tile loads more for each FMA.
+int tile_rows(const Size& rows);
+
+}  // namespace tenfuse

@@ -1,0 +1,165 @@
+// Lowering's stages as text, for `tenfuse show`.
+//
+//   float32 linear[i0 < 8, i1 < 64] = contract(r0 < 32: x[i0, r0], weight[i1, r0])  // aten::linear
+
+#include <fmt/ranges.h>
+
+#include "core/fail.h"
+#include "loops/print.h"
+#include "lower/fuse/group.h"
+
+namespace tenfuse {
+namespace {
+
+std::string comment_for(const std::vector<Origin>& origins) {
+  std::string text;
+  for (const Origin& origin : origins) text += (text.empty() ? "  // " : " ") + origin.op;
+  return text;
+}
+
+/// Prints definitions, with a name of its own for each buffer.
+class DefinitionPrinter {
+ public:
+  const Buffer& named(const Buffer& buffer) {
+    Buffer& twin = twins_[buffer];
+    if (twin.defined()) return twin;
+    const int earlier = uses_[buffer.name()]++;
+    return twin = {earlier == 0 ? buffer.name() : fmt::format("{}'{}", buffer.name(), earlier), buffer.dtype(),
+                   buffer.sizes()};
+  }
+
+  std::string line(const Buffer& buffer, Definition definition) {
+    Rewriter rename([&](const Expr& x) { return x->op == Op::load ? named(x->buffer).at(x->indices) : x; });
+    rewrite(definition, rename);
+    replace_operands(definition, [&](const Buffer& operand) { return named(operand); });
+    const std::string form = std::visit([](const auto& each) { return text(each); }, definition.form);
+    return fmt::format("{} {}[{}] = {}", name_of(buffer.dtype()), named(buffer).name(), ranges(definition.axes), form);
+  }
+
+ private:
+  static std::string ranges(const Sizes& vars) {
+    std::vector<std::string> parts;
+    for (const Size& var : vars) parts.push_back(fmt::format("{} < {}", var.name(), var.end().str()));
+    return fmt::format("{}", fmt::join(parts, ", "));
+  }
+
+  static std::string text(const Combiner& reducer, DType term) {
+    const DType dtype = reducer.identity.defined() ? reducer.identity.dtype() : term;
+    return reducer.combine(Buffer("so_far", dtype, {})(), Buffer("term", term, {})()).str();
+  }
+
+  static std::string text(const Pointwise& x) { return x.value.str(); }
+  static std::string text(const Reduction& x) {
+    return fmt::format("reduce{}({}: {}; from {} by {})", x.order == ReductionOrder::lanes ? "_in_lanes" : "",
+                       ranges(x.inner_axes), x.term.str(), x.reducer.identity.str(), text(x.reducer, x.term.dtype()));
+  }
+  static std::string text(const Contraction& x) {
+    return fmt::format("contract({}: {}, {})", ranges(x.inner_axes), x.left.str(), x.right.str());
+  }
+  static std::string text(const Attention& x) {
+    return fmt::format("{}attention({}: {}, {}, {}; scale {}{})", x.causal ? "causal_" : "",
+                       ranges({x.key_axis, x.depth_axis}), x.query.str(), x.key.str(), x.value.str(), x.scale.str(),
+                       x.bias.defined() ? ", bias " + x.bias.str() : "");
+  }
+  static std::string text(const Scan& x) {
+    return fmt::format("scan(i{}: {}; by {})", x.axis, x.term.str(), text(x.reducer, x.term.dtype()));
+  }
+  static std::string text(const Update& x) {
+    return fmt::format("update({}: {} takes {}; by {})", ranges(x.inner_axes), x.base.at(x.target).str(), x.value.str(),
+                       text(x.reducer, x.value.dtype()));
+  }
+  static std::string text(const Routine& x) {
+    std::vector<std::string> names;
+    for (const Buffer& operand : x.operands) names.push_back(operand.name());
+    return fmt::format("routine({})", fmt::join(names, ", "));
+  }
+
+  std::unordered_map<Buffer, Buffer, BufferHash> twins_;
+  std::unordered_map<std::string, int> uses_;
+};
+
+std::string nest_text(const NestProgram& program, const Nest& nest, DefinitionPrinter& printer) {
+  std::string text = printer.line(nest.buffer, nest.definition) + comment_for(nest.origins);
+  text += fmt::format("\n  strides {}{}\n", to_string(program.strides_of(nest.buffer)),
+                      nest.constant ? ", in the setup" : "");
+  if (!nest.gemm) return text;
+  const GemmChoice& choice = nest.gemm->choice;
+  constexpr std::array kPackings{"not packed", "packed by panel", "packed whole"};
+  return text + fmt::format("  GEMM: tiles of {} x {}, {}, {} tiles a block\n", choice.rows, choice.lanes,
+                            kPackings.at(static_cast<std::size_t>(choice.packing)), choice.tiles_per_block);
+}
+
+std::string slot_text(const Plan& plan, const Slot& slot) {
+  switch (slot.kind) {
+    case Slot::Kind::input: return plan.inputs[slot.index].name;
+    case Slot::Kind::output: return fmt::format("output_{}", slot.index);
+    case Slot::Kind::constant: return fmt::format("constant_{}", slot.index);
+    case Slot::Kind::prepared: return fmt::format("prepared_{}", slot.index);
+    default: return "workspace + " + plan.workspace_offsets[slot.index].str();
+  }
+}
+
+std::string launches_text(const Plan& plan, const std::vector<Launch>& launches) {
+  std::string text;
+  for (const Launch& launch : launches) {
+    std::string buffers;
+    for (const Slot& slot : launch.buffers) buffers += (buffers.empty() ? "" : ", ") + slot_text(plan, slot);
+    text += fmt::format("  {}({}){}\n", plan.kernels[launch.kernel].name, buffers, comment_for(launch.origins));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string to_string(const TensorProgram& program) {
+  DefinitionPrinter printer;
+  std::string text;
+  for (const auto& [buffer, origin] : program.stages)
+    text += printer.line(buffer, *buffer->definition) + comment_for({origin}) + "\n";
+  for (const auto& [input, value] : program.write_backs)
+    text += fmt::format("write {} to {}\n", printer.named(value).name(), program.inputs[input].name);
+  for (const ProgramOutput& output : program.outputs)
+    text += fmt::format("return {}\n", printer.named(output.buffer).name());
+  return text;
+}
+
+std::string to_string(const NestProgram& program) {
+  DefinitionPrinter printer;
+  std::string text;
+  for (const Nest& nest : program.nests) text += nest_text(program, nest, printer);
+  return text;
+}
+
+std::string to_string(const NestProgram& program, const std::vector<Group>& groups) {
+  // The names are those that the nests print with.
+  DefinitionPrinter printer;
+  for (const Nest& nest : program.nests) printer.line(nest.buffer, nest.definition);
+  std::unordered_map<Buffer, std::size_t, BufferHash> numbers;
+  for (std::size_t k = 0; k < groups.size(); ++k) numbers[groups[k].first().buffer] = k;
+  std::string text;
+  for (const Group& group : groups) {
+    constexpr std::array kKinds{"flat", "rows", "alone"};
+    text +=
+        fmt::format("group {}, {}{}:\n", numbers.at(group.first().buffer),
+                    kKinds.at(static_cast<std::size_t>(group.kind)), group.first().constant ? ", in the setup" : "");
+    for (const Member& member : group.members) {
+      const Nest& nest = *member.nest;
+      text += fmt::format("  {}{}{}\n", printer.named(nest.buffer).name(), to_string(nest.buffer.sizes()),
+                          comment_for(nest.origins));
+      if (!nest.required) text += fmt::format("    not inlined: {}\n", nest.why_not_inlined);
+      for (const auto& [other, reason] : member.refusals)
+        text += fmt::format("    not fused with group {}: {}\n", numbers.at(other), reason);
+    }
+  }
+  return text;
+}
+
+std::string to_string(const Plan& plan) {
+  std::string text;
+  for (const Kernel& kernel : plan.kernels) text += to_string(kernel) + "\n";
+  if (!plan.setup.empty()) text += "setup:\n" + launches_text(plan, plan.setup);
+  return text + fmt::format("call, with {} bytes of workspace:\n", plan.workspace_bytes.str()) +
+         launches_text(plan, launches_in(plan.steps));
+}
+
+}  // namespace tenfuse
