@@ -9,7 +9,7 @@
 #include "core/fail.h"
 #include "core/hash.h"
 #include "core/layout.h"
-#include "loops/blocked_sum.h"
+#include "loops/online_softmax.h"
 
 namespace tenfuse {
 namespace {
@@ -262,6 +262,7 @@ Stmt loops_of(const Buffer& buffer) {
   }
   if (const auto* contraction = definition.as<Contraction>())
     return make_loops(axes, sum_in_blocks(*contraction, buffer.name() + ".sum", make_loops, store));
+  if (definition.is<Attention>()) return attend_plainly(buffer);
   if (const auto* scan = definition.as<Scan>()) {
     Sizes outer = axes;
     outer.erase(outer.begin() + scan->axis);

@@ -9,10 +9,6 @@ namespace tenfuse {
 
 /// Partial results that a reduction in `ReductionOrder::lanes` keeps, on every machine.
 inline constexpr int kReductionLanes = 32;
-/// Attention takes its keys in blocks of so many.
-inline constexpr std::int64_t kKeyBlock = 132;
-/// A causal query weighs the masked keys, by 0, up to a multiple of this.
-inline constexpr std::int64_t kCausalStep = 32;
 
 enum class ReductionOrder : std::uint8_t {
   /// One accumulator takes the terms in row-major order.
@@ -34,19 +30,15 @@ struct Reduction {
   ReductionOrder order = ReductionOrder::sequential;
 };
 
-struct Attention;
-
 /// `sum = fma(left, right, sum)` over `inner_axes`, in the order of `BlockedSum`.
 struct Contraction {
   Sizes inner_axes;
   Expr left;
   Expr right;
-  /// Set where this buffer is the result of an attention, which a schedule may then compute block by block.
-  std::shared_ptr<const Attention> attention;
 };
 
-/// `softmax(score(query · key)) · value`, with zeros for a query whose scores are all -inf. The expressions are in
-/// the accumulator's dtype, which is the buffer's. The buffer's axes are the batch axes, the query and the channel.
+/// `softmax(score(query · key)) · value`, in the order of `OnlineSoftmax`, with zeros for a query whose scores are all
+/// -inf. The expressions are in the buffer's dtype. Its axes are the batch axes, the query and the channel.
 struct Attention {
   /// Symbols for the position among the keys and for the axis that queries and keys share.
   Size key_axis;

@@ -2,7 +2,7 @@
 
 #include <gtest/gtest.h>
 
-#include "loops/definition.h"
+#include "loops/online_softmax.h"
 #include "lower/cost.h"
 #include "lower/plan.h"
 #include "lower/schedule/attention_choice.h"
@@ -75,10 +75,10 @@ TEST(AttentionChoice, FewQueriesGoOneByOne) {
 
 TEST(AttentionChoice, ATasksQueriesShareTheirLastCausalKeyAndFitTheStack) {
   for (const Target& target : {kAvx2, kAvx512, kNeon}) {
-    for (const std::int64_t head : {8, 64, 256, 512}) {
-      const int lanes = choose_attention({Size::symbol("n"), 4096, head, head}, target).lanes;
-      EXPECT_EQ(kCausalStep % lanes, 0);
-      EXPECT_LE((3 * head + kKeyBlock) * lanes * 4, kStackBytes);
+    for (const std::int64_t head : {8, 64, 256, 512, 100'000}) {
+      const AttentionChoice choice = choose_attention({Size::symbol("n"), Size::symbol("n"), head, head}, target);
+      EXPECT_EQ(kCausalStep % choice.lanes, 0);
+      EXPECT_LE((choice.depth + 2 * choice.channels + kKeyBlock) * choice.lanes * 4, kStackBytes);
     }
   }
 }

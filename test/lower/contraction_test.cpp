@@ -88,5 +88,15 @@ TEST_F(Contraction, AttentionServesOneQueryAndAnyNumber) {
   EXPECT_LE(check({one, many}, {1, 7, 140}).steps.size(), 3U);
 }
 
+TEST_F(Contraction, AttentionTakesHeadsOfAnySize) {
+  std::vector<Value> outputs;
+  for (const Size& head : {n, Size(530)}) {
+    const Value keys = input({1, 135, head});
+    for (const int queries : {2, 5})
+      outputs.push_back(op("scaled_dot_product_attention", {input({1, queries, head}), keys, keys}));
+  }
+  EXPECT_EQ(check(outputs, {0, 1, 24, 520}).workspace_bytes, 0);
+}
+
 }  // namespace
 }  // namespace tenfuse

@@ -164,7 +164,6 @@ Verdict check_graph(const RandomGraph& graph, std::uint64_t llvm_every) {
       }
       return {Verdict::Kind::refused, refusal.what()};
     }
-    const auto has_attention = std::ranges::any_of(graph.nodes, is_attention, &RandomGraph::Node::kind);
     const auto run_on = [&](Backend backend, bool fuse) {
       return run_compiled(graph, compile(graph.graph(), options_for(backend, fuse)), 1);
     };
@@ -172,7 +171,7 @@ Verdict check_graph(const RandomGraph& graph, std::uint64_t llvm_every) {
     if (graph.nodes.size() == 1) expect_alike(expected, run_op_by_op(graph, MathLibrary::libm), false);
     way = "interp";
     const Results interpreted = run_on(Backend::interp, true);
-    expect_alike(interpreted, expected, !has_attention);
+    expect_alike(interpreted, expected, true);
     way = "asmjit";
     const CompiledGraph compiled = compile(graph.graph(), options_for(Backend::asmjit));
     expect_alike(run_compiled(graph, compiled, 1), interpreted, true);

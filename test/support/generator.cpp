@@ -80,8 +80,7 @@ class Generator {
   RandomGraph run() && {
     RandomGraph& graph = make_.graph;
     const auto count = static_cast<std::size_t>(random().one_of({1, 2, 3, 4, 5, 6, 8, 12}));
-    // What follows an attention would magnify its rounding, which is its own.
-    while (graph.nodes.size() < count && (graph.nodes.empty() || !is_attention(graph.nodes.back().kind))) {
+    while (graph.nodes.size() < count) {
       const std::string op = choose_op();
       for (int attempt = 0; attempt < 6 && !try_to_add(op); ++attempt) {
       }

@@ -53,10 +53,6 @@ struct RandomGraph {
 /// The variables in an argument, which may be a list.
 std::vector<int> variables_in(const ops::Value& argument);
 
-inline bool is_attention(std::string_view op) {
-  return op.find("attention") != std::string_view::npos || op.find("transformer") != std::string_view::npos;
-}
-
 /// The ops of the table that work on tensors.
 const std::vector<std::string>& tensor_ops();
 

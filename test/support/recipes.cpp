@@ -265,7 +265,7 @@ NamedArguments windowed(std::string_view op, Operands& make) {
 }
 
 NamedArguments attending(std::string_view /*op*/, Operands& make) {
-  // Tame operands, since the blocks of a fused attention round differently from the reference's rows.
+  // Tame operands, since a softmax magnifies the rounding of its scores, which is not eager's.
   const DType dtype = make.floats(1).dtype();
   const Sizes query = {make.extent(2), make.extent(2) + 1, make.extent(40) + 1, make.extent(33)};
   const Sizes key = with(query, 2, make.extent(140) + 1);

@@ -108,9 +108,6 @@ class Gatherer {
 
   void add_stage(Nest nest) {
     Definition& definition = nest.definition;
-    if (const auto* plain = definition.as<Contraction>();
-        plain && plain->attention && fits_blocked_schedule(*plain->attention, nest.buffer))
-      definition.form = Attention(*plain->attention);
     if (const auto* reduction = definition.as<Reduction>(); reduction != nullptr &&
                                                             reduction->order == ReductionOrder::lanes &&
                                                             is_at_most(reduction->inner_axes[0], kShortRow)) {

@@ -6,11 +6,10 @@
 
 #include "lower/schedule/attention.h"
 
-#include <algorithm>
-#include <limits>
+#include <cmath>
 
 #include "core/layout.h"
-#include "loops/blocked_sum.h"
+#include "loops/online_softmax.h"
 #include "loops/transform.h"
 #include "lower/schedule/attention_choice.h"
 #include "lower/schedule/gemm.h"
@@ -18,9 +17,6 @@
 
 namespace tenfuse {
 namespace {
-
-constexpr std::int64_t kMaxHeadBytes = 2048;
-constexpr double kMinusInfinity = -std::numeric_limits<double>::infinity();
 
 const Size& query_axis(const Sizes& axes) { return axes[axes.size() - 2]; }
 
@@ -39,36 +35,25 @@ class AttentionEmitter {
   AttentionEmitter(Scheduler& scheduler, const Member& member) : scheduler_(scheduler), member_(member) {}
 
   Scheduled run() {
-    const Size first_query = block_ * lanes_;
-    Size limit = attention_.key_axis.end();
-    if (attention_.causal) limit = min(limit, (first_query / kCausalStep + 1) * kCausalStep);
-    // As in a contraction, keys make a block, blocks a group, and groups the result.
-    const Size blocks = ceil_div(limit, kKeyBlock);
-    const Size group = Size::symbol("group", 0, ceil_div(blocks, kSumBlock));
-    const bool has_groups = !provably_le(blocks, kSumBlock);
-    const Size first_block = has_groups ? group * kSumBlock : 0;
-    const Size keys = Size::symbol("keys", 0, min(blocks - first_block, kSumBlock));
-    first_key_ = (first_block + keys) * kKeyBlock;
-    key_ = Size::symbol("key", 0, min(limit - first_key_, kKeyBlock));
-
-    const Size depth = attention_.depth_axis.end();
-    queries_ = local("queries", {depth, lanes_});
+    queries_ = local("queries", {choice_.depth, lanes_});
     // Room for whole vectors of keys, on any target, spares them their masks.
     constexpr int kKeyPadding = 64;
     scores_ = local("scores", {kKeyBlock + (lanes_ == 1 ? kKeyPadding : 0), lanes_});
-    sums_ = local("sums", {ceil_div(channel_.end(), choice_.channel_rows) * choice_.channel_rows, lanes_});
+    sums_ = local("sums", {ceil_div(Size(choice_.channels), choice_.channel_rows) * choice_.channel_rows, lanes_});
     running_max_ = local("peak", {lanes_});
     running_sum_ = local("total", {lanes_});
     decay_ = local("decay", {lanes_});
 
-    const Stmt attend = make_block(
-        {clear(sums_, running_sum_), make_for(keys, make_block({score(), online_softmax(), accumulate_values()}))});
+    const Stmt attend =
+        make_block({clear(sums_, running_sum_),
+                    make_for(order_.block, make_block({score(), online_softmax(), accumulate_values()}))});
     Stmt task = start();
-    task = make_block({task, has_groups ? add_groups(group, attend) : attend});
+    task = make_block({task, order_.group.is_symbol() ? add_groups(attend) : attend});
     task = make_block({task, finish()});
     for (const Buffer& buffer : locals_) task = make_allocate(buffer, task);
     Sizes vars(bound_.definition.axes.begin(), bound_.definition.axes.end() - 2);
     vars.push_back(block_);
+    if (part_.is_symbol()) vars.push_back(part_);
     return {make_parallel(vars, task), choice_.work};
   }
 
@@ -87,17 +72,19 @@ class AttentionEmitter {
     return substitute(expr, {{query_, block_ * lanes_ + lane}});
   }
 
+  /// Copies the queries' part in the current run of the depth to the stack.
+  Stmt load_queries() {
+    const Size& depth = order_.depth;
+    const Stmt pad =
+        make_for(depth, all_lanes([&](const Size& lane) { return make_store(queries_, {depth, lane}, 0); }));
+    const Stmt copy = scheduler_.loops_for(
+        {{depth, lane_}, make_store(queries_, {depth, lane_}, at_query(order_.at(attention_.query), lane_))});
+    return lane_.end() != lanes_ ? make_block({pad, copy}) : copy;
+  }
+
   Stmt start() {
-    const Size& depth = attention_.depth_axis;
-    std::vector<Stmt> steps;
-    if (lane_.end() != lanes_) {
-      steps.push_back(
-          make_for(depth, all_lanes([&](const Size& lane) { return make_store(queries_, {depth, lane}, 0); })));
-    }
-    steps.push_back(scheduler_.loops_for(
-        {{depth, lane_}, make_store(queries_, {depth, lane_}, at_query(attention_.query, lane_))}));
-    steps.push_back(all_lanes([&](const Size& lane) { return make_store(running_max_, {lane}, kMinusInfinity); }));
-    return make_block(std::move(steps));
+    const Stmt reset = all_lanes([&](const Size& lane) { return make_store(running_max_, {lane}, -HUGE_VAL); });
+    return has_runs_ ? reset : make_block({load_queries(), reset});
   }
 
   /// `body(row, lane)` for each element of `sums_`.
@@ -112,12 +99,9 @@ class AttentionEmitter {
                        all_lanes([&](const Size& lane) { return make_store(total, {lane}, 0); })});
   }
 
-  /// While a query has seen only -inf, its weights are zeros and not NaN.
-  static Expr shift_for(const Expr& peak) { return select(eq(peak, kMinusInfinity), 0, peak); }
-
   /// Runs `attend` for each group and adds up what it leaves. From here on, `sums_` and `running_sum_` are those of
   /// all.
-  Stmt add_groups(const Size& group, const Stmt& attend) {
+  Stmt add_groups(const Stmt& attend) {
     const Buffer sums = local("all_sums", sums_.sizes());
     const Buffer total = local("all_total", {lanes_});
     const Buffer earlier_peak = local("earlier_peak", {lanes_});
@@ -132,7 +116,8 @@ class AttentionEmitter {
     });
     sums_ = sums;
     running_sum_ = total;
-    return make_block({clear(sums, total), make_for(group, make_block({remember, attend, add_total, add_sums}))});
+    return make_block(
+        {clear(sums, total), make_for(order_.group, make_block({remember, attend, add_total, add_sums}))});
   }
 
   /// A tile that starts from zero and takes a product for each `inner`. What `keep` makes of it goes to `result`.
@@ -154,21 +139,34 @@ class AttentionEmitter {
   }
 
   Stmt score() {
-    const Size& depth = attention_.depth_axis;
-    const auto key_at = [&](const Size& key) { return substitute(attention_.key, {{attention_.key_axis, key}}); };
+    if (!has_runs_) return score_run();
+    const Size row = Size::symbol("row", 0, kKeyBlock);
+    const Stmt reset =
+        make_for(row, all_lanes([&](const Size& lane) { return make_store(scores_, {row, lane}, kEmptySum); }));
+    return make_block({reset, make_for(order_.run, make_block({load_queries(), score_run()}))});
+  }
+
+  Stmt score_run() {
+    const Size& depth = order_.depth;
+    const auto keep = [&](const Size& key, const Size& lane, const Expr& sum) {
+      return has_runs_ ? scores_(key, lane) + sum : sum;
+    };
     if (lanes_ > 1) {
       const Size tile = Size::symbol("tile", 0, ceil_div(key_.end(), choice_.key_rows));
-      const auto key = [&](const Size& row) { return key_at(min(first_key_ + row, attention_.key_axis.end() - 1)); };
-      const auto as_is = [&](const Size&, const Size&, const Expr& sum) { return sum; };
-      return make_for(tile, multiply(scores_, tile * choice_.key_rows, choice_.key_rows, depth, key, queries_, as_is));
+      const auto key = [&](const Size& row) {
+        return substitute(attention_.key,
+                          {{attention_.key_axis, min(order_.first_key + row, attention_.key_axis.end() - 1)},
+                           {attention_.depth_axis, order_.run * kDepthRun + depth}});
+      };
+      return make_for(tile, multiply(scores_, tile * choice_.key_rows, choice_.key_rows, depth, key, queries_, keep));
     }
     const Buffer sum = arguments_.local("sum", dtype_, {});
-    const Stmt step = make_store(sum, {}, fma(key_at(first_key_ + key_), queries_(depth, 0), sum()));
+    const Stmt step = make_store(sum, {}, fma(order_.at(attention_.key), queries_(depth, 0), sum()));
     const Stmt dot = make_allocate(
         sum,
         make_block({make_store(sum, {}, 0), split({depth, step}, kTransposeBlock, Tail::loop, LoopKind::unrolled).stmt,
-                    make_store(scores_, {key_, 0}, sum())}));
-    return vectorize({key_, dot}, scheduler_.target().lanes(), choice_.score_vectors, true);
+                    make_store(scores_, {key_, 0}, keep(key_, 0, sum()))}));
+    return vectorize({key_, dot}, scheduler_.target().lanes(), choice_.score_vectors, !has_runs_);
   }
 
   /// `body(lane)` for each key of the block and each of the first `count` lanes, with the vector along the longer.
@@ -184,12 +182,9 @@ class AttentionEmitter {
     const Buffer shift = local("shift", {lanes_});
     const Buffer weights = local("weights", {lanes_});
     const auto scale = [&](const Size& lane) {
-      Expr value = scores_(key_, lane) * attention_.scale;
-      if (attention_.bias.defined()) {
-        value = value + substitute(at_query(attention_.bias, lane), {{attention_.key_axis, first_key_ + key_}});
-      }
-      if (attention_.causal) value = select(first_key_ + key_ <= block_ * lanes_ + lane, value, kMinusInfinity);
-      return make_store(scores_, {key_, lane}, value);
+      const Expr bias = attention_.bias.defined() ? at_query(attention_.bias, lane) : Expr();
+      return make_store(scores_, {key_, lane},
+                        order_.score(attention_, scores_(key_, lane), bias, block_ * lanes_ + lane));
     };
     const auto rescale = [&](const Size& lane) {
       return make_block({make_store(shift, {lane}, shift_for(highest(lane))),
@@ -223,7 +218,7 @@ class AttentionEmitter {
 
   Stmt accumulate_values() {
     const auto value_at = [&](const Size& channel) {
-      return substitute(attention_.value, {{attention_.key_axis, first_key_ + key_}, {channel_, channel}});
+      return substitute(order_.at(attention_.value), {{channel_axis_, part_ * choice_.channels + channel}});
     };
     const auto carried = [&](const Size& channel, const Size& lane, const Expr& sum) {
       return fma(sums_(channel, lane), decay_(lane), sum);
@@ -248,8 +243,8 @@ class AttentionEmitter {
     });
     // Adding +0 gives a zero one sign, with groups and without.
     const Stmt store = arguments_.store(bound_.buffer, member_.indices, fma(sums_(channel_, lane_), decay_(lane_), 0));
-    return make_block(
-        {invert, scheduler_.loops_for({{lane_, channel_}, substitute(store, {{query_, block_ * lanes_ + lane_}})})});
+    const Substitution place{{query_, block_ * lanes_ + lane_}, {channel_axis_, part_ * choice_.channels + channel_}};
+    return make_block({invert, scheduler_.loops_for({{lane_, channel_}, substitute(store, place)})});
   }
 
   Scheduler& scheduler_;
@@ -260,14 +255,19 @@ class AttentionEmitter {
   AttentionChoice choice_ = choice_for(bound_, scheduler_.target());
   DType dtype_ = bound_.buffer.dtype();
   Size query_ = query_axis(bound_.definition.axes);
-  Size channel_ = bound_.definition.axes.back();
+  Size channel_axis_ = bound_.definition.axes.back();
   int lanes_ = choice_.lanes;
   /// The task's block of queries, and a query in it.
   Size block_ = Size::symbol("queries", 0, ceil_div(query_.end(), lanes_));
   Size lane_ = Size::symbol("query", 0, min(query_.end() - block_ * lanes_, lanes_));
-  /// The current block of keys begins at `first_key_`; `key_` runs over it.
-  Size first_key_;
-  Size key_;
+  /// The task's part of the channels, or 0 if there is one, and a channel in it.
+  Size part_ = provably_le(channel_axis_.end(), choice_.channels)
+                   ? Size()
+                   : Size::symbol("part", 0, ceil_div(channel_axis_.end(), choice_.channels));
+  Size channel_ = Size::symbol("channel", 0, min(channel_axis_.end() - part_ * choice_.channels, choice_.channels));
+  OnlineSoftmax order_{attention_, block_ * lanes_};
+  const Size& key_ = order_.key;
+  bool has_runs_ = order_.run.is_symbol();
   std::vector<Buffer> locals_;
   Buffer queries_;
   Buffer scores_;
@@ -278,13 +278,6 @@ class AttentionEmitter {
 };
 
 }  // namespace
-
-bool fits_blocked_schedule(const Attention& attention, const Buffer& result) {
-  const auto fits = [&](const Size& size) {
-    return size.is_constant() && size.constant() > 0 && size.constant() * size_of(result.dtype()) <= kMaxHeadBytes;
-  };
-  return fits(attention.depth_axis.end()) && fits(result.sizes().back());
-}
 
 void prepare_attention(Nest& nest, const Target& target, const AddNest& add) {
   auto& attention = std::get<Attention>(nest.definition.form);

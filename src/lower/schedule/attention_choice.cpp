@@ -7,7 +7,7 @@
 
 #include <algorithm>
 
-#include "loops/definition.h"
+#include "loops/online_softmax.h"
 #include "lower/cost.h"
 
 namespace tenfuse {
@@ -16,21 +16,30 @@ namespace tenfuse {
 static_assert(kKeyBlock % kTileRows == 0);
 
 AttentionChoice choose_attention(const AttentionShape& shape, const Target& target) {
-  AttentionChoice choice{.channel_rows = tile_rows(shape.channels)};
+  // Wider heads are cut into equal parts, each of which computes the scores again. An unknown head is seldom wide.
+  constexpr std::int64_t kMostChannels = 512;
+  constexpr std::int64_t kUnknownChannels = 256;
+  const std::int64_t channels = std::max<std::int64_t>(
+      shape.channels.as_constant().value_or(std::min(interval_of(shape.channels).high, kUnknownChannels)), 1);
+  const std::int64_t parts = (channels + kMostChannels - 1) / kMostChannels;
+  AttentionChoice choice{.channels = (channels + parts - 1) / parts,
+                         .depth = std::clamp<std::int64_t>(interval_of(shape.depth).high, 1, kDepthRun)};
+  choice.channel_rows = tile_rows(choice.channels);
   if (!provably_lt(shape.queries, kFewestLanes)) {
-    // For each query, the stack holds itself, two levels of sums, and a block of scores with room to spare.
-    const Size query_bytes = (shape.depth + 2 * shape.channels + 2 * kKeyBlock) * size_of(shape.dtype);
+    // For each query, the stack holds itself, each level's sums, and a block of scores with room to spare.
+    const int levels = provably_le(shape.keys, kKeyBlock * kSumBlock) ? 1 : 2;
+    const std::int64_t query_bytes = (choice.depth + levels * choice.channels + 2 * kKeyBlock) * size_of(shape.dtype);
     // The queries of a task must agree on their last key.
     choice.lanes = std::min<int>(tile_lanes(target, shape.dtype), kCausalStep);
     while (choice.lanes > kFewestLanes &&
-           (!provably_le(query_bytes * choice.lanes, kStackBytes) || provably_le(shape.queries, choice.lanes / 2))) {
+           (query_bytes * choice.lanes > kStackBytes || provably_le(shape.queries, choice.lanes / 2))) {
       choice.lanes /= 2;
     }
   }
   // The softmax of one score costs as much as so many FMAs.
   constexpr int kSoftmaxSteps = 24;
   const Size lanes = shape.batches * ceil_div(shape.queries, choice.lanes) * std::max(choice.lanes, kFewestLanes);
-  choice.work = work_of(lanes * shape.keys * (shape.depth + shape.channels + kSoftmaxSteps), kOpCycles);
+  choice.work = work_of(lanes * shape.keys * ((shape.depth + kSoftmaxSteps) * parts + shape.channels), kOpCycles);
   return choice;
 }
 

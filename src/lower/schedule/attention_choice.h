@@ -19,6 +19,9 @@ struct AttentionShape {
 struct AttentionChoice {
   /// The queries of one task, which lie along the vector. With 1, the keys and the channels do instead.
   int lanes = 1;
+  /// The most channels of one task, and the most of a query's elements that it holds at once, on its stack.
+  std::int64_t channels = 0;
+  std::int64_t depth = 0;
   /// The heights of the register tiles that make scores and that accumulate values.
   int key_rows = kTileRows;
   int channel_rows = kTileRows;

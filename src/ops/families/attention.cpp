@@ -36,7 +36,7 @@ class Attending {
     require_broadcasts(call, mask_, joined(batch_, {length_of(query_), length_of(key_)}));
   }
 
-  /// The result, and the logarithm of each query's sum of weights.
+  /// The result, and the logarithm of each query's sum of weights, for the backward op.
   Values results() const {
     const Sizes s = axes_for(joined(batch_, {length_of(query_), length_of(key_)}));
     const Sizes b = part(s, 0, static_cast<int>(batch_.size()));
@@ -52,15 +52,17 @@ class Attending {
                                Exponentials::Unshifted::all_minus_infinity);
 
     const Sizes i = axes_for(joined(batch_, {length_of(query_), value_.sizes().back()}));
-    const Sizes r = inner_axes_for({length_of(key_)});
-    Definition definition =
-        contraction(i, r, weights.normalized().at(joined(b, {row, r[0]})), read(value_, b, r[0], i.back()));
     const Size key = Size::symbol("key", 0, length_of(key_));
     const Size depth = Size::symbol("depth", 0, query_.sizes().back());
-    std::get<Contraction>(definition.form).attention = std::make_shared<const Attention>(
-        Attention{key, depth, read(query_, b, row, depth), read(key_, b, key, depth), read(value_, b, key, i.back()),
-                  scale(), mask_.defined() ? bias(joined(b, {row, key})) : Expr(), causal});
-    const Buffer result = contracted("attention", std::move(definition), result_strides(i));
+    const Attention attention{key,
+                              depth,
+                              read(query_, b, row, depth),
+                              read(key_, b, key, depth),
+                              read(value_, b, key, i.back()),
+                              scale(),
+                              mask_.defined() ? bias(joined(b, {row, key})) : Expr(),
+                              causal};
+    const Buffer result = define("attention", dtype(), {i, attention}, result_strides(i));
 
     const Buffer log_sum =
         map("logsumexp", [](const Expr& x) { return select(eq(x, -kInfinity), 0, x); }, weights.log_sum());
