@@ -46,6 +46,13 @@ TEST_F(Contraction, EveryScheduleSumsInTheDefinitionsBlocks) {
   EXPECT_EQ(plan.outputs.size(), 6U);
 }
 
+TEST_F(Contraction, LongDotProductsPutTheirBlocksAlongTheVector) {
+  const Value vector = input({n});
+  const Plan plan =
+      check({op("dot", {input({8192}), weight({8192})}), op("mv", {input({3, n}), vector})}, {0, 5, 64, 4096, 4200});
+  EXPECT_GE(plan.steps.size(), 6U);
+}
+
 TEST_F(Contraction, OneKernelServesEverySize) {
   const Value x = op("linear", {input({2, n, 24}), weight({40, 24})});
   const Value scores = op("bmm", {x, op("transpose", {x, 1, 2})});

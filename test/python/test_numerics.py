@@ -110,3 +110,26 @@ def test_max_pooling_takes_the_first_of_two_zeros():
 def test_attention_over_no_keys_is_zero():
     q, kv = torch.ones(1, 1, 2, 2), torch.ones(1, 1, 0, 2)
     assert not ours(lambda q, kv: F.scaled_dot_product_attention(q, kv, kv), q, kv).view(torch.int32).any()
+
+
+@pytest.mark.parametrize(("rows", "depth"), [(1, 7), (3, 5000), (40, 130), (40, 9000), (2, 300_000)])
+def test_a_vector_gives_the_bits_of_a_column(rows, depth):
+    def products(a, v):
+        wide = torch.stack([v] * 20, 1)
+        return (a @ wide)[:, 3], a @ v, (a @ v[:, None])[:, 0], v @ a.T, torch.stack([row @ v for row in a])
+
+    inputs = torch.randn(rows, depth), torch.randn(depth)
+    first, *others = tenfuse.compile(products, inputs)(*inputs)
+    assert all(torch.equal(first, each) for each in others)
+
+
+@pytest.mark.parametrize("head", [24, 700])
+def test_attention_gives_the_same_bits_for_a_symbolic_head_size(head):
+    inputs = torch.randn(1, 2, 9, head), torch.randn(1, 2, 200, head)
+
+    def attend(q, kv):
+        return torch.nn.functional.scaled_dot_product_attention(q, kv, kv)
+
+    symbolic = tenfuse.compile(attend, inputs, [{3: torch.export.Dim.DYNAMIC}] * 2)(*inputs)
+    assert torch.equal(symbolic, tenfuse.compile(attend, inputs)(*inputs))
+    torch.testing.assert_close(symbolic, attend(*inputs))

@@ -127,7 +127,7 @@ class Gatherer {
       if (!strides.empty()) program_.placements[added.buffer].strides = strides;
     };
     if (definition.is<Attention>()) prepare_attention(nest, options_.target, add);
-    if (definition.is<Contraction>())
+    if (definition.is<Contraction>() && !split_dot_products(nest, add))
       prepare_gemm(nest, options_.target, [this](const Buffer& buffer) { return is_constant(buffer); }, add);
     // An update works in its own copy of the base. A routine expects its buffers' own strides.
     replace_operands(definition, [&](const Buffer& operand) {

@@ -9,6 +9,9 @@ namespace tenfuse {
 void prepare_gemm(Nest& nest, const Target& target, const std::function<bool(const Buffer&)>& is_constant,
                   const AddNest& add);
 
+/// Turns a contraction into nests for each level of its sum, if it is a few long dot products.
+bool split_dot_products(Nest& nest, const AddNest& add);
+
 /// For a flat group whose first member is a GEMM. The other members are its epilogue.
 Scheduled schedule_gemm(Scheduler& scheduler, const Group& group);
 

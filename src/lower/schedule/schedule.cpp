@@ -65,6 +65,9 @@ Stmt Scheduler::reduce_serially(const Nest& bound, const std::function<Stmt(cons
   if (in_lanes) return reduce_in_lanes(*reduction, sum.name(), LoopKind::serial, finish);
   if (reduction == nullptr) {
     const auto over_terms = [](const Sizes& terms, Stmt step) {
+      // Dot products lie across the vector, and are then transposed in blocks.
+      if (terms.size() == 1 && !is_at_most(terms[0], kMaxUnrolledTerms))
+        return split({terms[0], std::move(step)}, kTransposeBlock, Tail::loop, LoopKind::unrolled).stmt;
       return unroll_innermost(terms, std::move(step), kMaxUnrolledTerms);
     };
     return sum_in_blocks(*bound.definition.as<Contraction>(), sum.name(), over_terms, finish);

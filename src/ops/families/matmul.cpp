@@ -16,10 +16,9 @@ Buffer product_of(const Call& call, const Buffer& a, const Buffer& b) {
   expect(a.rank() > 0 && b.rank() > 0, "the operands must not be 0-d");
   require_inner_sizes(call, a, b, std::max(b.rank() - 2, 0));
   if (b.rank() == 1) {
-    // With one column, only the sum itself can fill a vector.
-    expect(a.dtype() != DType::boolean, "bool tensors are not supported");
-    const Buffer terms = map("product", [](const Expr& x, const Expr& y) { return widen(x) * widen(y); }, a, b);
-    return reduced(terms, {a.rank() - 1}, Combine::sum);
+    const Sizes i = axes_for(erased(a.sizes(), a.rank() - 1));
+    const Sizes r = inner_axes_for({a.sizes().back()});
+    return contracted("matmul", contraction(i, r, a.at(joined(i, r)), b.at(r)));
   }
   const int rows = a.rank() > 1 ? 1 : 0;
   const Sizes batch = broadcast(call, part(a.sizes(), 0, a.rank() - 1 - rows), part(b.sizes(), 0, b.rank() - 2));
