@@ -44,6 +44,7 @@ class KernelEmitter {
   Value* emit_constant(const Instruction& x);
   Value* emit_loop(Id id);
   void emit_end();
+  void pin_tile_operands();
   void emit_call(const linear::ExternalCall& call);
   llvm::BasicBlock* open_branch(Value* condition, bool rare = false);
   void close_branch(llvm::BasicBlock* after);

@@ -33,23 +33,6 @@ std::vector<linear::Id> find_sole_users(const linear::Function& function) {
   return users;
 }
 
-/// x86's instruction selector moves loads from neighbouring addresses together, and the next step's operands then
-/// crowd a register tile's accumulators out. It leaves volatile loads where they are.
-void pin_tile_operands(llvm::Function& function) {
-  constexpr int kRows = 3;
-  const auto is_fma = [](const llvm::User* user) {
-    const auto* call = llvm::dyn_cast<llvm::IntrinsicInst>(user);
-    return call != nullptr && call->getIntrinsicID() == llvm::Intrinsic::fma;
-  };
-  for (llvm::Instruction& instruction : llvm::instructions(function)) {
-    auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction);
-    if (load != nullptr && load->getType()->isVectorTy() && load->hasNUsesOrMore(kRows) &&
-        llvm::all_of(load->users(), is_fma)) {
-      load->setVolatile(true);
-    }
-  }
-}
-
 }  // namespace
 
 llvm::Function* add_kernel(llvm::Module& module, const Machine& machine, const linear::Function& function,
@@ -97,7 +80,32 @@ void KernelEmitter::run() {
   builder_.CreateRet(builder_.CreateLoad(builder_.getInt32Ty(), status_));
   llvm::DominatorTree dominators(function_);
   llvm::PromoteMemToReg(variables_, dominators);
-  if (instruction_set_ != InstructionSet::neon) pin_tile_operands(function_);
+  if (instruction_set_ != InstructionSet::neon) pin_tile_operands();
+}
+
+/// x86's instruction selector moves loads from neighbouring addresses together, and the next step's operands then
+/// crowd a register tile's accumulators out. It leaves volatile loads where they are.
+void KernelEmitter::pin_tile_operands() {
+  // A lower tile has registers to spare.
+  constexpr int kRows = 3;
+  const std::vector<Instruction>& code = source_.instructions;
+  llvm::SmallPtrSet<const Value*, 32> steps;
+  for (const Instruction& x : code) {
+    if (x.code != Code::store || code[x.a].code != Code::local || !source_.locals[code[x.a].immediate].is_tile)
+      continue;
+    // Each step adds to its third operand, or is masked by a select.
+    for (Id id = x.c; code[id].code == Code::compute && code[id].c != kNone;) {
+      if (!steps.insert(values_[id]).second) break;
+      id = code[id].op == Op::select ? code[id].b : code[id].c;
+    }
+  }
+  for (llvm::Instruction& instruction : llvm::instructions(function_)) {
+    auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction);
+    if (load != nullptr && load->getType()->isVectorTy() && load->hasNUsesOrMore(kRows) &&
+        llvm::all_of(load->users(), [&](const llvm::User* user) { return steps.contains(user); })) {
+      load->setVolatile(true);
+    }
+  }
 }
 
 llvm::Type* KernelEmitter::type_of(DType dtype, int lanes) {
