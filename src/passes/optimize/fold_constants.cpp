@@ -1,5 +1,7 @@
 #include "passes/optimize/fold_constants.h"
 
+#include <cstring>
+
 #include "graph/annotation.h"
 #include "ops/reference.h"
 #include "passes/prepare/specialize.h"
@@ -55,6 +57,8 @@ Tensor with_strides(const Tensor& values, const Sizes& strides) {
   for (const Size& stride : strides) shape.push_back(stride.constant());
   if (shape == values.strides()) return values;
   const Tensor result = Tensor::empty(values.dtype(), values.sizes(), shape);
+  // The gaps go into an object file too.
+  std::memset(result.data(), 0, result.span_bytes());
   result.copy_from(values);
   return values.quantization() ? result.quantized(*values.quantization()) : result;
 }
