@@ -64,13 +64,14 @@ void Executable::run(const LoadedSteps& steps, const Frame& frame, const std::in
 
 void Executable::run(const LoadedLaunch& launch, const Frame& frame, const std::int64_t* values) {
   using Clock = std::chrono::steady_clock;
+  const std::int64_t tasks = values[launch.tasks];
+  if (tasks <= 0) return;
   void** argument = frame.arguments;
   for (const Address& address : launch.buffers) {
     *argument++ = address.kind == Address::Kind::passed      ? frame.buffers[address.index]
                   : address.kind == Address::Kind::workspace ? frame.workspace + values[address.index]
                                                              : address.fixed;
   }
-  const std::int64_t tasks = values[launch.tasks];
   const int ranges = frame.threads.worth(tasks, values[launch.work]);
   const auto start = frame.profile != nullptr ? Clock::now() : Clock::time_point();
   const std::int32_t status = run_kernel(*launch.kernel, frame.arguments, values, tasks, frame.threads, ranges);

@@ -70,6 +70,7 @@ TENFUSE_API bool split_to_slices(Graph& graph, const PassOptions& options = {});
 enum class Shapes : std::uint8_t { trust, ignore };
 TENFUSE_API bool peephole(Graph& graph, const PassOptions& options = {}, Shapes shapes = Shapes::trust);
 TENFUSE_API bool fuse_addmm(Graph& graph, const PassOptions& options = {});
+TENFUSE_API bool fuse_attention(Graph& graph, const PassOptions& options = {});
 
 TENFUSE_API bool dce(Graph& graph, const PassOptions& options = {});
 TENFUSE_API bool cse(Graph& graph, const PassOptions& options = {});

@@ -28,7 +28,7 @@ Expr extreme_value(DType dtype, bool highest) {
 
 /// What the functions that serve every form need of one.
 struct Parts {
-  std::array<Expr*, 5> expressions{};
+  std::array<Expr*, 6> expressions{};
   Sizes* inner_axes = nullptr;
   Sizes* target = nullptr;
   std::span<Buffer> operands;
@@ -37,7 +37,7 @@ struct Parts {
 Parts parts_of(Pointwise& x) { return {{&x.value}}; }
 Parts parts_of(Reduction& x) { return {{&x.term, &x.reducer.identity, &x.reducer.formula}, &x.inner_axes}; }
 Parts parts_of(Contraction& x) { return {{&x.left, &x.right}, &x.inner_axes}; }
-Parts parts_of(Attention& x) { return {{&x.query, &x.key, &x.value, &x.scale, &x.bias}}; }
+Parts parts_of(Attention& x) { return {{&x.query, &x.key, &x.value, &x.scale, &x.bias, &x.visible}}; }
 Parts parts_of(Scan& x) { return {{&x.term, &x.reducer.identity, &x.reducer.formula}}; }
 Parts parts_of(Update& x) { return {{&x.value, &x.reducer.formula}, &x.inner_axes, &x.target, {&x.base, 1}}; }
 Parts parts_of(Routine& x) { return {.operands = x.operands}; }

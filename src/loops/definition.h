@@ -37,8 +37,8 @@ struct Contraction {
   Expr right;
 };
 
-/// `softmax(score(query · key)) · value`, in the order of `OnlineSoftmax`, with zeros for a query whose scores are all
-/// -inf. The expressions are in the buffer's dtype. Its axes are the batch axes, the query and the channel.
+/// `softmax(score(query · key)) · value`, in the order of `OnlineSoftmax`. The expressions are in the buffer's dtype.
+/// Its axes are the batch axes, the query and the channel.
 struct Attention {
   /// Symbols for the position among the keys and for the axis that queries and keys share.
   Size key_axis;
@@ -53,7 +53,14 @@ struct Attention {
   Expr scale;
   /// Optional; in the batch axes, the query axis and `key_axis`.
   Expr bias;
+  /// Optional, in the same axes; but one value holds for a block of keys and `kCausalStep` queries. Where it is false,
+  /// they are passed over.
+  Expr visible;
   bool causal = false;
+  /// A bias at or below this is the score, whatever the product, as after `masked_fill`.
+  std::optional<double> fill;
+  /// What a query gets whose scores are all -inf: zeros as in PyTorch's own attention, or NaN as from a softmax.
+  bool gives_zeros = true;
 };
 
 /// The terms along `axis`, combined up to and including each position.

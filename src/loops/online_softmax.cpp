@@ -7,7 +7,7 @@
 
 namespace tenfuse {
 
-OnlineSoftmax::OnlineSoftmax(const Attention& attention, const Size& query) {
+OnlineSoftmax::OnlineSoftmax(const Attention& attention, const Size& query_axis, const Size& query) {
   Size keys = attention.key_axis.end();
   if (attention.causal) keys = min(keys, (query / kCausalStep + 1) * kCausalStep);
   const Size blocks = ceil_div(keys, kKeyBlock);
@@ -19,21 +19,34 @@ OnlineSoftmax::OnlineSoftmax(const Attention& attention, const Size& query) {
   if (!provably_le(products, kDepthRun)) run = Size::symbol("run", 0, ceil_div(products, kDepthRun));
   depth = Size::symbol("depth", 0, min(products - run * kDepthRun, kDepthRun));
   positions_ = {{attention.key_axis, first_key + key}, {attention.depth_axis, run * kDepthRun + depth}};
+  if (attention.visible.defined())
+    is_visible_ = substitute(attention.visible, {{query_axis, query}, {attention.key_axis, first_key}});
+}
+
+Stmt OnlineSoftmax::over_blocks(const Stmt& body) const {
+  return make_for(block, is_visible_.defined() ? make_if(is_visible_, body) : body);
 }
 
 Expr OnlineSoftmax::score(const Attention& attention, const Expr& product, const Expr& bias, const Size& query) const {
-  const Expr value = bias.defined() ? product * attention.scale + at(bias) : product * attention.scale;
+  Expr value = bias.defined() ? product * attention.scale + bias : product * attention.scale;
+  if (attention.fill) value = select(bias <= *attention.fill, bias, value);
   return attention.causal ? select(first_key + key <= query, value, -HUGE_VAL) : value;
 }
 
 Expr shift_for(const Expr& running_max) { return select(eq(running_max, -HUGE_VAL), 0, running_max); }
+
+Expr normalizer(const Attention& attention, const Expr& total_weight) {
+  const Expr is_empty = attention.gives_zeros ? eq(total_weight, 0) : eq(Expr(attention.key_axis.end()), 0);
+  return select(is_empty, 0, 1 / total_weight);
+}
 
 Stmt attend_plainly(const Buffer& buffer) {
   const Attention& attention = *buffer->definition->as<Attention>();
   const Sizes& axes = buffer->definition->axes;
   const Size& query = axes[axes.size() - 2];
   const Size& channel = axes.back();
-  const OnlineSoftmax order(attention, query);
+  const OnlineSoftmax order(attention, query, query);
+  const Expr bias = attention.bias.defined() ? order.at(attention.bias) : Expr();
   const Size& key = order.key;
 
   std::vector<Buffer> locals;
@@ -72,14 +85,13 @@ Stmt attend_plainly(const Buffer& buffer) {
       over(key, {make_store(scores, {key}, kEmptySum),
                  over(order.run, {sum_over(order.depth, order.at(attention.key), order.at(attention.query)),
                                   make_store(scores, {key}, scores(key) + sum())}),
-                 make_store(scores, {key}, order.score(attention, scores(key), attention.bias, query)),
+                 make_store(scores, {key}, order.score(attention, scores(key), bias, query)),
                  set(peak, max(scores(key), peak()))});
-  const Stmt block =
-      over(order.block,
-           {set(blocks.earlier, peak()), score,
-            over(key, {make_store(scores, {key}, exp(scores(key) - shift_for(peak())))}), sum_over(key, scores(key), 1),
-            carry(blocks, sum(), sum_over(key, order.at(attention.value), scores(key)), sum())});
-  const Expr scale = select(eq(groups.weights(), 0), 0, 1 / groups.weights());
+  const Stmt block = order.over_blocks(make_block(
+      {set(blocks.earlier, peak()), score, over(key, {make_store(scores, {key}, exp(scores(key) - shift_for(peak())))}),
+       sum_over(key, scores(key), 1),
+       carry(blocks, sum(), sum_over(key, order.at(attention.value), scores(key)), sum())}));
+  const Expr scale = normalizer(attention, groups.weights());
   Stmt row = make_block({set(peak, -HUGE_VAL), clear(groups),
                          over(order.group, {set(groups.earlier, peak()), clear(blocks), block,
                                             carry(groups, blocks.weights(), make_block({}), blocks.values(channel))}),

@@ -56,6 +56,11 @@ Cost cost_of(const Stmt& stmt) {
   return cost;
 }
 
+bool may_be_at_most(const Size& size, std::int64_t most) {
+  return provably_le(
+      map_leaves(size, [](const Size& leaf) { return Size(std::max<std::int64_t>(interval_of(leaf).low, 1)); }), most);
+}
+
 Size work_of(const Size& elements, double cycles) {
   constexpr int kTicksPerCycle = 4;
   return elements * std::max<std::int64_t>(std::lround(cycles * kTicksPerCycle), 1) / (kTicksPerCycle * kCostLanes);

@@ -29,6 +29,11 @@ Cost cost_of(const Expr& expr);
 /// As if each loop ran once.
 Cost cost_of(const Stmt& stmt);
 
+/// Whether a call whose symbols are all as small as they can be, but not 0, makes `size` at most `most`.
+bool may_be_at_most(const Size& size, std::int64_t most);
+/// 1 or 0.
+inline Size whether_at_most(const Size& size, std::int64_t most) { return min(max(most + 1 - size, 0), 1); }
+
 /// The cycles of `elements`, at `cycles` for each vector.
 Size work_of(const Size& elements, double cycles);
 

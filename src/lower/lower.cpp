@@ -27,13 +27,13 @@ std::vector<Origin> origins_of(const Group& group) {
 }
 
 /// Adds the group's kernel to the plan, unless an equal one is there, and its arguments to `allocations`.
-std::optional<Launch> launch_for(const Group& group, const NestProgram& program, Plan& plan, KernelNumbers& numbers,
-                                 std::vector<std::vector<int>>& allocations) {
+std::optional<Launch> launch_for(const Group& group, bool for_few_rows, const NestProgram& program, Plan& plan,
+                                 KernelNumbers& numbers, std::vector<std::vector<int>>& allocations) {
   const auto is_nothing = [](const Member& member) { return product(member.nest->buffer.sizes()) == 0; };
   // An update of nothing still checks its indices.
   if (std::ranges::all_of(group.members, is_nothing) && !group.first().definition.is<Update>()) return std::nullopt;
   Arguments arguments(program);
-  const Scheduled scheduled = Scheduler(arguments, plan.target).schedule(group);
+  const Scheduled scheduled = Scheduler(arguments, plan.target, for_few_rows).schedule(group);
   if (is_empty(scheduled.body)) return std::nullopt;
   Kernel kernel{fmt::format("kernel{}", plan.kernels.size()), {}, plan.symbols, scheduled.body};
   allocations.push_back(arguments.list_buffers(kernel));
@@ -82,7 +82,11 @@ Plan lower(const TensorProgram& source, const LoweringOptions& options, Lowering
   std::vector<std::vector<int>> allocations;
   std::size_t setup_count = 0;
   for (const Group& group : groups) {
-    if (auto launch = launch_for(group, program, plan, numbers, allocations)) launches.push_back(*std::move(launch));
+    for (const bool for_few_rows : {false, true}) {
+      if (for_few_rows && !Scheduler::has_kernel_for_few_rows(group, plan.target)) break;
+      if (auto launch = launch_for(group, for_few_rows, program, plan, numbers, allocations))
+        launches.push_back(*std::move(launch));
+    }
     if (group.first().constant) setup_count = launches.size();
   }
   plan_memory(program, allocations, launches, plan);

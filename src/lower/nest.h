@@ -12,16 +12,16 @@ namespace tenfuse {
 
 /// A contraction as batches of a matrix product.
 struct Gemm {
-  /// The axis along a vector, which only the right operand mentions. That has `first_column + lane` in its place.
+  /// The axis along a vector, which only the right operand mentions.
   int column_axis = 0;
   /// The axes that the right operand does not mention, and the rest.
   Sizes row_axes;
   Sizes batch_axes;
   GemmChoice choice;
+  std::optional<GemmChoice> few_rows;
+  /// Where the right operand is packed whole, it has these in place of the column.
   Size panel;
   Size lane;
-  /// The last panel moves inward, so that only a result narrower than one panel needs a mask.
-  Size first_column;
 };
 
 /// Why something was not done, in words for the user; or null, if it was.

@@ -85,8 +85,10 @@ std::string nest_text(const NestProgram& program, const Nest& nest, DefinitionPr
   if (!nest.gemm) return text;
   const GemmChoice& choice = nest.gemm->choice;
   constexpr std::array kPackings{"not packed", "packed by panel", "packed whole"};
-  return text + fmt::format("  GEMM: tiles of {} x {}, {}, {} tiles a block\n", choice.rows, choice.lanes,
-                            kPackings.at(static_cast<std::size_t>(choice.packing)), choice.tiles_per_block);
+  const auto& few = nest.gemm->few_rows;
+  return text + fmt::format("  GEMM: tiles of {} x {}, {}, {} tiles a block{}\n", choice.rows, choice.lanes,
+                            kPackings.at(static_cast<std::size_t>(choice.packing)), choice.tiles_per_block,
+                            few ? fmt::format("; for few rows, of {} x {}", few->rows, few->lanes) : "");
 }
 
 std::string slot_text(const Plan& plan, const Slot& slot) {

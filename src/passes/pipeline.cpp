@@ -1,6 +1,7 @@
 #include "passes/pipeline.h"
 
 #include "passes/driver.h"
+#include "passes/optimize/fold_batch_norm.h"
 #include "passes/optimize/fold_constants.h"
 #include "passes/prepare/check_compilable.h"
 #include "passes/prepare/containers.h"
@@ -64,7 +65,8 @@ bool optimize(Graph& graph, const PassOptions& options) {
   driver.run("peephole", [&] { return peephole(graph, options); });
   // Before merge-linears, which looks for layers that read the same value.
   driver.run("cse", cse);
-  driver.run("fold-batch-norm", fold_batch_norm);
+  driver.run("fuse-attention", fuse_attention);
+  driver.run("fold-batch-norm", [&] { return fold_batch_norm_sparingly(graph, options); });
   driver.run("merge-linears", merge_linears);
   // move-cat-after-use and fuse-addmm would add nothing: lowering cuts loops at a cat's seams, and fuses a sum into the
   // product before it.

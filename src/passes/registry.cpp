@@ -80,6 +80,7 @@ constexpr Entry kPasses[] = {
     {{"peephole", "[=no-shapes]", "Apply small local rules; no-shapes leaves out those that trust tensor types"},
      run_peephole},
     {{"fuse-addmm", "", "Turn mm(a, b) + c into addmm"}, plain<fuse_addmm>},
+    {{"fuse-attention", "", "Make one op of a softmax between two products"}, plain<fuse_attention>},
     {{"dce", "", "Remove what nothing uses"}, plain<dce>},
     {{"cse", "", "Compute equal values once"}, plain<cse>},
     {{"merge-linears", "", "Make one of the linear layers with constant weights that share an input"},

@@ -67,6 +67,16 @@ TEST(GemmChoice, EveryTileFitsItsTarget) {
   }
 }
 
+TEST(GemmChoice, AWeightsPanelsServeEveryTargetAndCountOfRows) {
+  const GemmShape any = layer(Size::symbol("n"), 3072, 768);
+  for (const Target& target : {kAvx2, kAvx512, kNeon}) {
+    const GemmChoice few = choose_gemm_for_few_rows(any, target).value_or(GemmChoice());
+    EXPECT_EQ(std::tuple(few.rows, few.lanes / target.lanes(), few.panel_width), std::tuple(1, 8, 16));
+    EXPECT_EQ(choose_gemm(any, target).panel_width, 16);
+    EXPECT_FALSE(choose_gemm_for_few_rows(layer(Size::symbol("n") * 49, 3072, 768), target));
+  }
+}
+
 TEST(AttentionChoice, FewQueriesGoOneByOne) {
   EXPECT_EQ(choose_attention({3, 1024, 64, 64}, kAvx2).lanes, 1);
   EXPECT_EQ(choose_attention({4, 1024, 64, 64}, kAvx2).lanes, 4);

@@ -92,7 +92,17 @@ TEST_F(Contraction, AttentionServesOneQueryAndAnyNumber) {
   const Value keys = input({1, 2, n, 16});
   const Value one = op("scaled_dot_product_attention", {input({1, 2, 1, 16}), keys, keys});
   const Value many = op("scaled_dot_product_attention", {keys, keys, keys, input({n, n}, DType::boolean)});
-  EXPECT_LE(check({one, many}, {1, 7, 140}).steps.size(), 3U);
+  EXPECT_LE(check({one, many}, {1, 7, 140}).steps.size(), 5U);
+}
+
+TEST_F(Contraction, LayersShareTheScanOfTheirMask) {
+  const Value at = op("add", {op("arange", {n}), 100});
+  const Value mask = op("le", {op("arange", {300}), op("unsqueeze", {at, 1})});
+  Value x = input({1, 2, n, 8});
+  const Value keys = input({1, 2, 300, 8});
+  for (int layer = 0; layer < 3; ++layer) x = op("scaled_dot_product_attention", {x, keys, keys, mask});
+  // Two kernels for each attention, and at most three for the mask.
+  EXPECT_LE(check({x}, {1, 3, 4, 40}).steps.size(), 9U);
 }
 
 TEST_F(Contraction, AttentionTakesHeadsOfAnySize) {

@@ -60,7 +60,8 @@ struct OpNames {
       const auto is_on_tensors = [](const ops::Entry* entry) {
         return entry->kind() != ops::Kind::scalar && entry->kind() != ops::Kind::assertion;
       };
-      if (std::ranges::none_of(overloads, is_on_tensors)) continue;
+      // PyTorch could not run our own.
+      if (std::ranges::none_of(overloads, is_on_tensors) || name.starts_with("tenfuse::")) continue;
       all.push_back(name);
       if (ops::traits_of({}, name).elementwise) elementwise.push_back(name);
       if (ops::traits_of({}, name).view) views.push_back(name);

@@ -97,16 +97,23 @@ class Inliner {
     return body;
   }
 
-  /// An earlier nest with the same elements in the same layout: layers share a mask, or pack one weight.
+  /// An earlier nest with the same elements in the same layout: layers pack one weight, or scan one mask.
   const Nest* find_twin(const Nest& nest, const std::deque<Nest>& kept) {
     const Placement& wanted = program_.placements[nest.buffer];
-    if (!nest.is_pointwise() || nest.role != Nest::Role::ordinary || wanted.allocation >= 0 || wanted.strides.empty())
-      return nullptr;
-    const auto [entry, added] = laid_out_.try_emplace(nest.value()->hash, kept.size());
+    const Definition& definition = nest.definition;
+    const bool is_shared = nest.is_pointwise() ? !wanted.strides.empty() : definition.is<Reduction>();
+    if (!is_shared || nest.role != Nest::Role::ordinary || wanted.allocation >= 0) return nullptr;
+    const auto [entry, added] = shared_.try_emplace(term_of(definition)->hash, kept.size());
     if (added) return nullptr;
     const Nest& twin = kept[entry->second];
-    const bool equal = twin.definition.axes == nest.definition.axes &&
-                       program_.strides_of(twin.buffer) == wanted.strides && same(twin.value(), nest.value());
+    const auto order_of = [](const Definition& x) {
+      return x.is<Reduction>() ? std::optional(x.as<Reduction>()->order) : std::nullopt;
+    };
+    const bool equal = twin.definition.axes == definition.axes && order_of(twin.definition) == order_of(definition) &&
+                       inner_axes_of(twin.definition) == inner_axes_of(definition) &&
+                       (wanted.strides.empty() || program_.strides_of(twin.buffer) == wanted.strides) &&
+                       std::ranges::equal(expressions_of(twin.definition), expressions_of(definition), same);
+    if (!equal) entry->second = kept.size();
     return equal ? &twin : nullptr;
   }
 
@@ -181,8 +188,8 @@ class Inliner {
 
   NestProgram& program_;
   std::unordered_map<Buffer, Inlined, BufferHash> inlined_;
-  /// The nests with fixed strides, by their value's hash.
-  std::unordered_map<std::uint64_t, std::size_t> laid_out_;
+  /// The nests that may have twins, by their term's hash.
+  std::unordered_map<std::uint64_t, std::size_t> shared_;
 };
 
 }  // namespace

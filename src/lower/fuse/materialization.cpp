@@ -26,6 +26,7 @@ struct Use {
   Sizes indices;
   double evaluations = 0;
   bool under_cases = false;
+  bool feeds_tiles = false;
 };
 
 /// A pointwise nest together with the pointwise nests that it reads.
@@ -118,9 +119,8 @@ class Materializer {
       evaluations += use.evaluations;
     }
     if (evaluations <= kNearlyOnce * iterations_of(nest.definition.axes)) return nullptr;
-    const bool feeds_tiles = std::ranges::any_of(
-        uses, [&](const Use& use) { return nests_[use.root].definition.is<Attention, Contraction>(); });
-    const bool is_dear = feeds_tiles || inlined.is_epilogue || inlined.cycles > kCheapCycles;
+    const bool is_dear =
+        std::ranges::any_of(uses, &Use::feeds_tiles) || inlined.is_epilogue || inlined.cycles > kCheapCycles;
     return is_dear ? "its readers would compute each element several times" : nullptr;
   }
 
@@ -130,7 +130,7 @@ class Materializer {
       if (root.is_pointwise() || root.definition.is<Update>()) continue;
       Sizes swept = inner_axes_of(root.definition);
       const Size innermost = root.gemm && !swept.empty() ? swept.back() : Size();
-      if (root.gemm) swept.push_back(root.gemm->lane);
+      if (root.gemm) swept.insert(swept.end(), {root.gemm->lane, root.definition.axes[root.gemm->column_axis]});
       for (int axis = 0; axis < std::ssize(use.indices); ++axis) {
         const Size& index = use.indices[axis];
         if (std::ranges::any_of(swept, [&](const Size& var) { return mentions(index, var); })) {
@@ -159,7 +159,7 @@ class Materializer {
       if (!producer) return;
       demands_[*producer].live = true;
       if (!nests_[*producer].is_pointwise()) return;
-      Use next{use.root, load->indices, use.evaluations, use.under_cases || expr->op == Op::cases};
+      Use next{use.root, load->indices, use.evaluations, use.under_cases || expr->op == Op::cases, use.feeds_tiles};
       if (!is_root && load->indices == own) {
         next.indices = use.indices;
       } else if (!is_root && use.indices != own) {
@@ -205,8 +205,12 @@ class Materializer {
     demand.materialized = nest.required ? "" : why_materialize(k);
     for (const Buffer& operand : operands_of(nest.definition)) demands_[positions_.at(operand)].live = true;
     if (demand.materialized != nullptr) {
-      for (const Expr& expr : expressions_of(nest.definition))
-        pass_on(k, expr, {k, {}, evaluations_of(nest, expr)}, true);
+      const auto* attention = nest.definition.as<Attention>();
+      for (const Expr& expr : expressions_of(nest.definition)) {
+        const bool feeds_tiles =
+            attention != nullptr ? expr.node() != attention->bias.node() : nest.definition.is<Contraction>();
+        pass_on(k, expr, {k, {}, evaluations_of(nest, expr), false, feeds_tiles}, true);
+      }
     } else {
       for (const Use& use : uses_[k]) {
         pass_on(k, nest.value(), use, false);

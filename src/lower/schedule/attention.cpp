@@ -20,11 +20,11 @@ namespace {
 
 const Size& query_axis(const Sizes& axes) { return axes[axes.size() - 2]; }
 
-AttentionChoice choice_for(const Nest& nest, const Target& target) {
+AttentionChoice choice_for(const Nest& nest, const Target& target, bool for_few_queries = false) {
   const Sizes& sizes = nest.buffer.sizes();
   const Attention& attention = *nest.definition.as<Attention>();
   return choose_attention({query_axis(sizes), attention.key_axis.end(), attention.depth_axis.end(), sizes.back(),
-                           product(Sizes(sizes.begin(), sizes.end() - 2)), nest.buffer.dtype()},
+                           product(Sizes(sizes.begin(), sizes.end() - 2)), nest.buffer.dtype(), for_few_queries},
                           target);
 }
 
@@ -44,9 +44,8 @@ class AttentionEmitter {
     running_sum_ = local("total", {lanes_});
     decay_ = local("decay", {lanes_});
 
-    const Stmt attend =
-        make_block({clear(sums_, running_sum_),
-                    make_for(order_.block, make_block({score(), online_softmax(), accumulate_values()}))});
+    const Stmt attend = make_block(
+        {clear(sums_, running_sum_), order_.over_blocks(make_block({score(), online_softmax(), accumulate_values()}))});
     Stmt task = start();
     task = make_block({task, order_.group.is_symbol() ? add_groups(attend) : attend});
     task = make_block({task, finish()});
@@ -54,7 +53,9 @@ class AttentionEmitter {
     Sizes vars(bound_.definition.axes.begin(), bound_.definition.axes.end() - 2);
     vars.push_back(block_);
     if (part_.is_symbol()) vars.push_back(part_);
-    return {make_parallel(vars, task), choice_.work};
+    const bool is_one_of_two = has_few_queries_too(bound_, scheduler_.target());
+    return {make_parallel(vars, task, is_one_of_two ? scheduler_.whether_taken(query_.end(), kFewestLanes - 1) : 1),
+            choice_.work};
   }
 
  private:
@@ -169,11 +170,33 @@ class AttentionEmitter {
     return vectorize({key_, dot}, scheduler_.target().lanes(), choice_.score_vectors, !has_runs_);
   }
 
-  /// `body(lane)` for each key of the block and each of the first `count` lanes, with the vector along the longer.
-  Stmt over_scores(const Size& count, const std::function<Stmt(const Size&)>& body) {
+  /// `body(lane)` for each key of the block and each lane, with the vector along the longer.
+  Stmt over_scores(const std::function<Stmt(const Size&)>& body) {
     if (lanes_ == 1) return vectorize({key_, body(0)}, scheduler_.target().lanes(), 1, false);
-    const Size lane = Size::symbol("lane", 0, count);
-    return make_for(key_, make_for(lane, body(lane), LoopKind::vector, lanes_));
+    return make_for(key_, all_lanes(body));
+  }
+
+  /// The bias at `key_` for a lane, and what must run first. A mask lies along the keys, so it is read that way and
+  /// then transposed.
+  std::pair<Stmt, std::function<Expr(const Size&)>> bias_of_block() {
+    const Expr bias = attention_.bias.defined() ? order_.at(attention_.bias) : Expr();
+    if (!bias.defined() || lanes_ == 1 || !mentions(bias, query_))
+      return {make_block({}), [this, bias](const Size& lane) { return bias.defined() ? at_query(bias, lane) : bias; }};
+    constexpr int kPaddedKeys = 144;
+    static_assert(kKeyBlock <= kPaddedKeys && kKeyBlock % kTransposeBlock == 0);
+    const Buffer rows = local("bias_rows", {lanes_, kPaddedKeys});
+    const Buffer columns = local("bias", {kKeyBlock, lanes_});
+    const Size row = Size::symbol("row", 0, lanes_);
+    const Stmt read = make_store(rows, {row, key_}, at_query(bias, min(row, lane_.end() - 1)));
+    const Size quad = Size::symbol("quad", 0, ceil_div(key_.end(), kTransposeBlock));
+    const Size step = Size::symbol("step", 0, kTransposeBlock);
+    const Size key = quad * kTransposeBlock + step;
+    const Stmt transpose = all_lanes([&](const Size& lane) {
+      return make_for(step, make_store(columns, {key, lane}, rows(lane, key)), LoopKind::unrolled);
+    });
+    return {make_block({make_for(row, vectorize({key_, read}, scheduler_.target().lanes(), 1, true)),
+                        make_for(quad, transpose)}),
+            [this, columns](const Size& lane) { return columns(key_, lane); }};
   }
 
   /// The online softmax: turns the block's scores into weights, relative to the running maximum.
@@ -181,10 +204,10 @@ class AttentionEmitter {
     const Buffer highest = local("highest", {lanes_});
     const Buffer shift = local("shift", {lanes_});
     const Buffer weights = local("weights", {lanes_});
-    const auto scale = [&](const Size& lane) {
-      const Expr bias = attention_.bias.defined() ? at_query(attention_.bias, lane) : Expr();
+    const auto [load_bias, bias] = bias_of_block();
+    const auto scale = [&, &bias = bias](const Size& lane) {
       return make_store(scores_, {key_, lane},
-                        order_.score(attention_, scores_(key_, lane), bias, block_ * lanes_ + lane));
+                        order_.score(attention_, scores_(key_, lane), bias(lane), block_ * lanes_ + lane));
     };
     const auto rescale = [&](const Size& lane) {
       return make_block({make_store(shift, {lane}, shift_for(highest(lane))),
@@ -203,17 +226,15 @@ class AttentionEmitter {
     const auto carry = [&](const Size& lane) {
       return make_store(running_sum_, {lane}, fma(running_sum_(lane), decay_(lane), weights(lane)));
     };
-    const Size scaled = attention_.bias.defined() ? lane_.end() : Size(lanes_);
     const Stmt reset = all_lanes([&](const Size& lane) { return make_store(highest, {lane}, running_max_(lane)); });
     if (lanes_ == 1) {
-      return make_block({reset, over_scores(1, scale), make_for(key_, raise(0)), rescale(0), over_scores(1, weight),
+      return make_block({reset, over_scores(scale), make_for(key_, raise(0)), rescale(0), over_scores(weight),
                          make_for(key_, add_up(0)), carry(0)});
     }
-    return make_block({reset,
-                       over_scores(scaled, [&](const Size& lane) { return make_block({scale(lane), raise(lane)}); }),
-                       all_lanes(rescale),
-                       over_scores(lanes_, [&](const Size& lane) { return make_block({weight(lane), add_up(lane)}); }),
-                       all_lanes(carry)});
+    return make_block(
+        {reset, load_bias, over_scores([&](const Size& lane) { return make_block({scale(lane), raise(lane)}); }),
+         all_lanes(rescale), over_scores([&](const Size& lane) { return make_block({weight(lane), add_up(lane)}); }),
+         all_lanes(carry)});
   }
 
   Stmt accumulate_values() {
@@ -238,9 +259,8 @@ class AttentionEmitter {
   }
 
   Stmt finish() {
-    const Stmt invert = all_lanes([&](const Size& lane) {
-      return make_store(decay_, {lane}, select(eq(running_sum_(lane), 0), 0, 1 / running_sum_(lane)));
-    });
+    const Stmt invert = all_lanes(
+        [&](const Size& lane) { return make_store(decay_, {lane}, normalizer(attention_, running_sum_(lane))); });
     // Adding +0 gives a zero one sign, with groups and without.
     const Stmt store = arguments_.store(bound_.buffer, member_.indices, fma(sums_(channel_, lane_), decay_(lane_), 0));
     const Substitution place{{query_, block_ * lanes_ + lane_}, {channel_axis_, part_ * choice_.channels + channel_}};
@@ -252,7 +272,7 @@ class AttentionEmitter {
   const Member& member_;
   Nest bound_ = arguments_.bind(member_);
   const Attention& attention_ = *bound_.definition.as<Attention>();
-  AttentionChoice choice_ = choice_for(bound_, scheduler_.target());
+  AttentionChoice choice_ = choice_for(bound_, scheduler_.target(), scheduler_.is_for_few_rows());
   DType dtype_ = bound_.buffer.dtype();
   Size query_ = query_axis(bound_.definition.axes);
   Size channel_axis_ = bound_.definition.axes.back();
@@ -265,7 +285,7 @@ class AttentionEmitter {
                    ? Size()
                    : Size::symbol("part", 0, ceil_div(channel_axis_.end(), choice_.channels));
   Size channel_ = Size::symbol("channel", 0, min(channel_axis_.end() - part_ * choice_.channels, choice_.channels));
-  OnlineSoftmax order_{attention_, block_ * lanes_};
+  OnlineSoftmax order_{attention_, query_, block_ * lanes_};
   const Size& key_ = order_.key;
   bool has_runs_ = order_.run.is_symbol();
   std::vector<Buffer> locals_;
@@ -279,21 +299,15 @@ class AttentionEmitter {
 
 }  // namespace
 
+bool has_few_queries_too(const Nest& nest, const Target& target) {
+  return choice_for(nest, target).lanes > 1 && may_be_at_most(query_axis(nest.buffer.sizes()), 1);
+}
+
 void prepare_attention(Nest& nest, const Target& target, const AddNest& add) {
   auto& attention = std::get<Attention>(nest.definition.form);
-  const Size& query = query_axis(nest.definition.axes);
-  if (choice_for(nest, target).lanes == 1) return;
+  if (!choice_for(nest, target).converts_first) return;
   convert_first(nest, attention.key, add);
   convert_first(nest, attention.value, add);
-  if (!attention.bias.defined() || !mentions(attention.bias, query)) return;
-  Sizes vars;
-  for (const Size& axis : std::span(nest.definition.axes).first(nest.definition.axes.size() - 2)) {
-    if (mentions(attention.bias, axis)) vars.push_back(axis);
-  }
-  vars.insert(vars.end(), {attention.key_axis, query});
-  auto [transposed, load] = extract(nest, vars, attention.bias);
-  attention.bias = load;
-  add(std::move(transposed), contiguous_strides(extents_of(vars)));
 }
 
 Scheduled schedule_attention(Scheduler& scheduler, const Group& group) {

@@ -25,10 +25,10 @@ AttentionChoice choose_attention(const AttentionShape& shape, const Target& targ
   AttentionChoice choice{.channels = (channels + parts - 1) / parts,
                          .depth = std::clamp<std::int64_t>(interval_of(shape.depth).high, 1, kDepthRun)};
   choice.channel_rows = tile_rows(choice.channels);
-  if (!provably_lt(shape.queries, kFewestLanes)) {
-    // For each query, the stack holds itself, each level's sums, and a block of scores with room to spare.
+  if (!shape.has_few_queries && !provably_lt(shape.queries, kFewestLanes)) {
+    // For each query, the stack holds itself, each level's sums, a block of scores and two of the bias.
     const int levels = provably_le(shape.keys, kKeyBlock * kSumBlock) ? 1 : 2;
-    const std::int64_t query_bytes = (choice.depth + levels * choice.channels + 2 * kKeyBlock) * size_of(shape.dtype);
+    const std::int64_t query_bytes = (choice.depth + levels * choice.channels + 3 * kKeyBlock) * size_of(shape.dtype);
     // The queries of a task must agree on their last key.
     choice.lanes = std::min<int>(tile_lanes(target, shape.dtype), kCausalStep);
     while (choice.lanes > kFewestLanes &&
@@ -36,6 +36,9 @@ AttentionChoice choose_attention(const AttentionShape& shape, const Target& targ
       choice.lanes /= 2;
     }
   }
+  // A cache has far more keys than a call has queries, and most of them may be hidden.
+  constexpr int kKeysPerQuery = 4;
+  choice.converts_first = choice.lanes > 1 && provably_le(shape.keys, shape.queries * kKeysPerQuery);
   // The softmax of one score costs as much as so many FMAs.
   constexpr int kSoftmaxSteps = 24;
   const Size lanes = shape.batches * ceil_div(shape.queries, choice.lanes) * std::max(choice.lanes, kFewestLanes);

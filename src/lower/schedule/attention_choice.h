@@ -14,6 +14,8 @@ struct AttentionShape {
   Size channels;
   Size batches = 1;
   DType dtype = DType::float32;
+  /// The queries are symbolic, and this is for the calls that have too few for a vector.
+  bool has_few_queries = false;
 };
 
 struct AttentionChoice {
@@ -29,6 +31,8 @@ struct AttentionChoice {
   int score_vectors = 2;
   int channel_vectors = 8;
   int copied_vectors = 4;
+  /// Narrow keys and values are widened once, in memory, and not by each task.
+  bool converts_first = false;
   /// See `Launch::work`.
   Size work;
 };

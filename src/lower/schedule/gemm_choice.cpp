@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "loops/panels.h"
 #include "lower/cost.h"
 
 namespace tenfuse {
@@ -93,14 +94,45 @@ GemmChoice choose_gemm(const GemmShape& shape, const Target& target) {
   GemmChoice choice{.rows = tile_rows(shape.rows)};
   choice.lanes = choose_lanes(shape, choice.rows, target);
   choice.packing = choose_packing(shape, choice.lanes);
+  choice.panel_width = choice.lanes;
+  if (shape.is_constant) {
+    choice.panel_width = std::min(choice.lanes, panel_width_for(shape.dtype));
+    const Size whole_panels = ceil_div(shape.columns, choice.panel_width) * choice.panel_width;
+    choice.lanes =
+        static_cast<int>(std::clamp<std::int64_t>(whole_panels.constant(), choice.panel_width, choice.lanes));
+  }
   const Size panels = ceil_div(shape.columns, choice.lanes);
   choice.tiles_per_block = choose_tiles_per_block(shape, choice, ceil_div(shape.rows, choice.rows), panels);
   // An unpacked operand may lie along the depth, and is then transposed in blocks. Two steps share one prefetch.
   choice.unrolled_steps = choice.packing == Packing::none ? kTransposeBlock : 2;
+  if (choice.packing == Packing::none && choice.rows == 1 && choice.lanes > target.lanes() &&
+      provably_le(choice.lanes, shape.columns)) {
+    // Rows that lie a power of two apart share a set of the cache, so a few at a time are read by whole lines.
+    constexpr int kLineSteps = 16;
+    choice.panel_width = target.lanes();
+    choice.unrolled_steps = kLineSteps;
+    choice.steps_by_panel = true;
+  }
+  // A lone tile waits for memory, and the processor is slow to find several short streams by itself.
+  constexpr int kFetchDistance = 16;
+  if (shape.is_constant && provably_le(shape.rows, kTileRows)) choice.fetch_distance = kFetchDistance;
   choice.prefetches = choice.packing != Packing::none && choice.tiles_per_block > 1 && panels != 1;
   // Loading the right operand takes as long as the FMAs of so many rows.
   constexpr int kLoadingRows = 3;
   choice.work = work_of(shape.batches * panels * choice.lanes * shape.depth * (shape.rows + kLoadingRows), kOpCycles);
+  return choice;
+}
+
+std::optional<GemmChoice> choose_gemm_for_few_rows(const GemmShape& shape, const Target& target) {
+  if (shape.rows.is_constant() || !may_be_at_most(shape.rows, 1) ||
+      (!shape.is_constant && choose_gemm(shape, target).packing == Packing::whole)) {
+    return std::nullopt;
+  }
+  GemmShape one = shape;
+  one.rows = 1;
+  GemmChoice choice = choose_gemm(one, target);
+  // The second row finds the panels in the cache.
+  choice.tiles_per_block = kFewRows;
   return choice;
 }
 

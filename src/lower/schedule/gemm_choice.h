@@ -2,6 +2,8 @@
 
 // The schedule of a GEMM, which serves matmul and convolution. It changes no bit.
 
+#include <optional>
+
 #include "tenfuse/dtype.h"
 #include "tenfuse/size.h"
 #include "tenfuse/target.h"
@@ -29,9 +31,10 @@ struct GemmChoice {
     whole,
   };
 
-  /// The register tile. A panel is `lanes` columns of the right operand.
+  /// The register tile. Its lanes are the columns of one panel of the right operand, or of several.
   int rows = 1;
   int lanes = 1;
+  int panel_width = 1;
   Packing packing = Packing::none;
   /// A task multiplies one panel by so many tiles of rows.
   std::int64_t tiles_per_block = 1;
@@ -42,11 +45,20 @@ struct GemmChoice {
   int epilogue_vectors = 4;
   /// Whether a task fetches the next panel.
   bool prefetches = false;
+  /// The steps of one iteration go panel by panel, and not each across all panels.
+  bool steps_by_panel = false;
+  /// How many steps ahead a tile fetches its own panels, or 0.
+  int fetch_distance = 0;
   /// See `Launch::work`.
   Size work;
 };
 
 GemmChoice choose_gemm(const GemmShape& shape, const Target& target);
+
+/// Where the rows are symbolic, a call with up to `kFewRows` takes this in place of `choose_gemm`'s, on the same
+/// panels.
+inline constexpr int kFewRows = 2;
+std::optional<GemmChoice> choose_gemm_for_few_rows(const GemmShape& shape, const Target& target);
 
 /// Whether the operands should change places, since the columns are too few for a vector and the rows are not.
 bool prefers_transposed(const Size& rows, const Size& columns);

@@ -3,7 +3,10 @@
 //   y[m, n] = sum(k: x[m, k] * w[n, k])    =>    p[panel, k, column] = w[16 * panel + column, k]
 //                                                y[m, n] = sum(k: x[m, k] * p[panel, k, column])
 
+#include <algorithm>
+
 #include "core/layout.h"
+#include "loops/panels.h"
 #include "lower/schedule/gemm.h"
 
 namespace tenfuse {
@@ -19,17 +22,45 @@ std::optional<int> own_axis(const Sizes& axes, const Expr& operand, const Expr& 
   return best;
 }
 
+/// The load of a weight that lies in panels already, from the element at `column` through any views of it.
+Expr load_from_panels(Expr load, const Size& column, const Gemm& gemm) {
+  while (load->op == Op::load && load->buffer->definition && load->buffer->definition->is<Pointwise>()) {
+    const Definition& view = *load->buffer->definition;
+    load = substitute(view.as<Pointwise>()->value, zip(view.axes, load->indices));
+  }
+  if (load->op != Op::load || !load->buffer->values || load->indices.size() < 3) return {};
+  const int width = gemm.choice.panel_width;
+  Sizes indices = load->indices;
+  const bool has_lanes =
+      indices.back() == place_in_panel(column, column.end(), width) && load->buffer.strides().back() == 1;
+  indices.front() = indices.front() - column / width + gemm.panel;
+  indices.back() = gemm.lane;
+  const auto has_column = [&](const Size& index) { return mentions(index, column); };
+  return has_lanes && load->buffer.sizes().back() == width && std::ranges::none_of(indices, has_column)
+             ? load->buffer.at(indices)
+             : Expr();
+}
+
 void pack_right_operand(const Nest& nest, Contraction& contraction, const AddNest& add) {
-  Sizes vars = nest.gemm->batch_axes;
-  vars.push_back(nest.gemm->panel);
-  vars.insert(vars.end(), contraction.inner_axes.begin(), contraction.inner_axes.end());
-  vars.push_back(nest.gemm->lane);
+  const Gemm& gemm = *nest.gemm;
+  const Size& column = nest.definition.axes[gemm.column_axis];
+  const int width = gemm.choice.panel_width;
   // Narrow weights stay narrow, and widen as they are loaded.
   Expr& right = contraction.right;
   const bool widens = right->op == Op::cast && size_of(right->operands[0].dtype()) < size_of(right.dtype());
-  auto [packed, load] = extract(nest, vars, widens ? right->operands[0] : right);
+  const Expr stored = widens ? right->operands[0] : right;
+  if (const Expr load = load_from_panels(stored, column, gemm); load.defined()) {
+    right = cast(right.dtype(), load);
+    return;
+  }
+  Sizes vars = gemm.batch_axes;
+  vars.push_back(gemm.panel);
+  vars.insert(vars.end(), contraction.inner_axes.begin(), contraction.inner_axes.end());
+  vars.push_back(gemm.lane);
+  const Size place = first_column_of(gemm.panel, column.end(), width) + gemm.lane;
+  auto [packed, load] = extract(nest, vars, substitute(stored, {{column, place}}));
   Sizes padded = extents_of(vars);
-  padded.back() = nest.gemm->choice.lanes;
+  padded.back() = width;
   right = cast(right.dtype(), load);
   add(std::move(packed), contiguous_strides(padded));
 }
@@ -66,12 +97,9 @@ void prepare_gemm(Nest& nest, const Target& target, const std::function<bool(con
   for_each_expr(right,
                 [&](const Expr& expr) { shape.is_constant &= expr->op != Op::load || is_constant(expr->buffer); });
   gemm.choice = choose_gemm(shape, target);
-
-  const int lanes = gemm.choice.lanes;
-  gemm.panel = Size::symbol("panel", 0, ceil_div(columns, lanes));
-  gemm.lane = Size::symbol("column", 0, min(columns, lanes));
-  gemm.first_column = min(gemm.panel * lanes, max(columns - lanes, 0));
-  right = substitute(right, {{axes[*column], gemm.first_column + gemm.lane}});
+  gemm.few_rows = choose_gemm_for_few_rows(shape, target);
+  gemm.panel = Size::symbol("panel", 0, ceil_div(columns, gemm.choice.panel_width));
+  gemm.lane = Size::symbol("column", 0, min(columns, gemm.choice.panel_width));
   if (gemm.choice.packing == GemmChoice::Packing::whole) pack_right_operand(nest, contraction, add);
 }
 

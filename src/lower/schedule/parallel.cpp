@@ -49,9 +49,10 @@ Stmt lengthen(const For& outermost) {
 
 }  // namespace
 
-Stmt make_parallel(const Sizes& vars, const Stmt& task) {
-  return with_kind(*as<For>(flatten(*as<For>(make_loops(vars, task)), static_cast<int>(vars.size()))),
-                   LoopKind::parallel);
+Stmt make_parallel(const Sizes& vars, const Stmt& task, const Size& is_taken) {
+  Stmt loop = flatten(*as<For>(make_loops(vars, task)), static_cast<int>(vars.size()));
+  if (is_taken != 1) loop = with_range(*as<For>(loop), 0, as<For>(loop)->extent() * is_taken);
+  return with_kind(*as<For>(loop), LoopKind::parallel);
 }
 
 Stmt parallelize(const Stmt& nest, const Size& work) {

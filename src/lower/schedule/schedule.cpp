@@ -175,6 +175,12 @@ Scheduled Scheduler::schedule_update(const Group& group) {
   return {ordered.empty() || update.distinct_targets ? parallelize(nest, work) : nest, work};
 }
 
+bool Scheduler::has_kernel_for_few_rows(const Group& group, const Target& target) {
+  const Nest& first = group.first();
+  return first.gemm ? first.gemm->few_rows.has_value()
+                    : first.definition.is<Attention>() && has_few_queries_too(first, target);
+}
+
 Scheduled Scheduler::schedule(const Group& group) {
   const Definition& first = group.first().definition;
   if (first.is<Attention>()) return schedule_attention(*this, group);

@@ -29,9 +29,18 @@ void collapse(IterationDomain& domain);
 
 class Scheduler {
  public:
-  Scheduler(Arguments& arguments, const Target& target) : arguments_(arguments), target_(target) {}
+  Scheduler(Arguments& arguments, const Target& target, bool is_for_few_rows)
+      : arguments_(arguments), target_(target), is_for_few_rows_(is_for_few_rows) {}
 
   Scheduled schedule(const Group& group);
+
+  /// A GEMM or an attention with a symbolic count of rows has a second kernel, for few. Each call runs one of the two.
+  static bool has_kernel_for_few_rows(const Group& group, const Target& target);
+  bool is_for_few_rows() const { return is_for_few_rows_; }
+  /// 1 for the calls that this kernel serves, and 0 for the others.
+  Size whether_taken(const Size& rows, int few) const {
+    return is_for_few_rows_ ? whether_at_most(rows, few) : 1 - whether_at_most(rows, few);
+  }
 
   /// Serial loops for a domain: collapsed, ordered by strides, cut at `cases`, tiled and vectorised.
   Stmt loops_for(IterationDomain domain);
@@ -58,6 +67,7 @@ class Scheduler {
 
   Arguments& arguments_;
   const Target& target_;
+  bool is_for_few_rows_;
   /// How many more loops the kernel's `cases` may be cut into.
   int pieces_left_ = 96;
 };
@@ -65,8 +75,8 @@ class Scheduler {
 /// Makes the outermost loop parallel, and long enough to share out, if `work` can be worth a second thread. The
 /// iterations of the outer perfect nest, or the statements of a block and their outer nests, must be independent.
 Stmt parallelize(const Stmt& nest, const Size& work);
-/// One parallel loop for all of `vars`.
-Stmt make_parallel(const Sizes& vars, const Stmt& task);
+/// One parallel loop for all of `vars`. It is empty where `is_taken` is 0.
+Stmt make_parallel(const Sizes& vars, const Stmt& task, const Size& is_taken);
 
 /// `loop` as whole vectors of `lanes`, or of up to `max_parts` times that, with its tail.
 Stmt vectorize(const For& loop, int lanes, int max_parts, bool idempotent);

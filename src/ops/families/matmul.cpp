@@ -1,3 +1,4 @@
+#include "loops/panels.h"
 #include "ops/families/families.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
@@ -77,6 +78,26 @@ Value add_scaled(const Call& call, const Buffer& sums) {
   return map(call.label(), formula, sums, addend);
 }
 
+/// The weight that was packed, with the sizes and strides that it had.
+Value from_panels(Call& call) {
+  const Buffer panels = call.tensor(0);
+  const Sizes sizes = to_sizes(call.integers(1));
+  const Sizes strides = to_sizes(call.integers(2));
+  expect(sizes.size() >= 2 && strides.size() == sizes.size() && !is_empty(sizes) &&
+             tenfuse::is_dense(call.integers(1), call.integers(2)),
+         "the sizes {} with strides {} are no weight's", sizes, strides);
+  const int axis = call.axis(3, static_cast<int>(sizes.size()));
+  const Size& columns = sizes[axis];
+  const int width = panel_width_for(panels.dtype());
+  call.require_le(width, columns, "{} columns do not fill a panel", columns);
+  call.require_sizes(panels, joined(joined({ceil_div(columns, width)}, in_panel_order(sizes, axis)), {width}),
+                     "the panels");
+  const Sizes i = axes_for(sizes);
+  const Sizes place =
+      joined(joined({i[axis] / width}, in_panel_order(i, axis)), {place_in_panel(i[axis], columns, width)});
+  return pointwise("weight", i, panels.at(place), strides);
+}
+
 void add_product(Registry& ops, std::string_view name, std::string_view other, int a_rank, int b_rank) {
   ops.add_closure(message("{}(Tensor self, Tensor {}) -> Tensor", name, other), Kind::plain, [=](Call& call) {
     return converted(ranked_product(call, 0, a_rank, b_rank), call.tensor(0).dtype());
@@ -103,6 +124,7 @@ void add_matmul(Registry& ops) {
   add_sum_of_product(ops, "aten::addmm", "Tensor mat1, Tensor mat2", 2, 2);
   add_sum_of_product(ops, "aten::addmv", "Tensor mat, Tensor vec", 2, 1);
   add_sum_of_product(ops, "aten::baddbmm", "Tensor batch1, Tensor batch2", 3, 3);
+  ops.add("tenfuse::from_panels(Tensor panels, int[] size, int[] stride, int axis) -> Tensor", from_panels);
   ops.add("aten::outer(Tensor self, Tensor vec2) -> Tensor", [](Call& call) {
     expect_rank(call.tensor(0), 1, "the first factor");
     expect_rank(call.tensor(1), 1, "the second factor");

@@ -1,6 +1,9 @@
 // batch_norm(conv(x, w, b))  =>  conv(x, w * scale, (b - mean) * scale + beta), where scale = gamma / sqrt(var + eps).
 // The new weight and bias are ops on constants, which are computed once, when the graph is compiled.
 
+#include "passes/optimize/fold_batch_norm.h"
+
+#include "loops/panels.h"
 #include "passes/rewrite/rewriter.h"
 
 namespace tenfuse::passes {
@@ -8,7 +11,7 @@ namespace {
 
 class BatchNormFolder {
  public:
-  explicit BatchNormFolder(const ir::Graph& graph) : graph_(graph) {}
+  BatchNormFolder(const ir::Graph& graph, bool spares_large) : graph_(graph), spares_large_(spares_large) {}
 
   bool fold(Rewriter& r) {
     const Node& layer = *r["y"]->node();
@@ -39,12 +42,23 @@ class BatchNormFolder {
     Value* scale = r.op("aten::rsqrt", {r.op("aten::add", {variance, eps, 1})});
     if (gamma) scale = r.op("aten::mul", {gamma, scale});
     Value* shift = r.op("aten::mul", {bias ? r.op("aten::sub", {bias, mean, 1}) : r.op("aten::neg", {mean}), scale});
-    Sizes column(rank, 1);
-    column[0] = r.tensor(weight)->sizes[0];
+    const auto whole_shift = [&] { return beta ? r.op("aten::add", {shift, beta, 1}) : shift; };
+    const Sizes sizes = r.tensor(weight)->sizes;
+    const auto along_first = [&](Value* channels, std::size_t axes) {
+      Sizes column(axes, 1);
+      column[0] = sizes[0];
+      return r.emitter().reshape(channels, column);
+    };
     Values inputs = layer.inputs();
     inputs.resize(std::max<std::size_t>(inputs.size(), 3));
-    inputs[1] = r.op("aten::mul", {weight, r.emitter().reshape(scale, column)});
-    inputs[2] = beta ? r.op("aten::add", {shift, beta, 1}) : shift;
+    if (spares_large_ && provably_le(kLargeWeightBytes, product(sizes) * size_of(type->dtype))) {
+      inputs[2] = r.emitter().constant({});
+      Value* scaled =
+          r.op("aten::mul", {r.emitter().like(layer, std::move(inputs))->output(), along_first(scale, rank - 1)});
+      return r.replace(r.op("aten::add", {scaled, along_first(whole_shift(), rank - 1), 1}));
+    }
+    inputs[1] = r.op("aten::mul", {weight, along_first(scale, rank)});
+    inputs[2] = whole_shift();
     return r.replace(r.emitter().like(layer, std::move(inputs))->output());
   }
 
@@ -56,18 +70,24 @@ class BatchNormFolder {
   }
 
   const ir::Graph& graph_;
+  bool spares_large_;
   std::vector<bool> derived_;
 };
 
-}  // namespace
-
-bool fold_batch_norm(Graph& graph, const PassOptions& options) {
+bool fold_all_norms(Graph& graph, const PassOptions& options, bool spares_large) {
   static const Pattern kPattern =
       "aten::batch_norm|aten::native_batch_norm|aten::_native_batch_norm_legit_no_training("
       "y=aten::conv1d|aten::conv2d|aten::conv3d|aten::convolution|aten::_convolution|aten::linear(x))";
-  BatchNormFolder folder(ir_of(graph));
+  BatchNormFolder folder(ir_of(graph), spares_large);
   const Rule rules[] = {{kPattern, [&](Rewriter& r) { return folder.fold(r); }}};
   return !options.exact && Rewriter(graph, options).sweep(rules);
+}
+
+}  // namespace
+
+bool fold_batch_norm(Graph& graph, const PassOptions& options) { return fold_all_norms(graph, options, false); }
+bool fold_batch_norm_sparingly(Graph& graph, const PassOptions& options) {
+  return fold_all_norms(graph, options, true);
 }
 
 }  // namespace tenfuse::passes

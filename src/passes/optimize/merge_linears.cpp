@@ -82,7 +82,11 @@ class LinearMerger {
     const Value* bias = given(node, form->bias);
     const TensorType* result = r.tensor(node.output());
     if (!result || !r.tensor(weight) || !r.tensor(node.input(form->input)) || !derived_[weight->id()]) return false;
-    if (r.tensor(weight)->sizes.size() != 2 ||
+    // Merging packed weights would make a second copy of them.
+    const Node& source =
+        *(is_any(*weight->node(), {"aten::t", "aten::transpose", "aten::permute"}) ? weight->node()->input(0) : weight)
+             ->node();
+    if (source.is("tenfuse::from_panels") || r.tensor(weight)->sizes.size() != 2 ||
         !same_layout(*result, TensorType::contiguous(result->dtype, result->sizes)))
       return false;
     if (bias && !(derived_[bias->id()] && r.tensor(bias) &&
