@@ -17,6 +17,11 @@ void Command::required(const std::string& names, const std::string& kind, std::s
   app_->add_option(names, value, help)->type_name(kind)->required();
 }
 
+void Command::required(const std::string& names, const std::string& kind, std::vector<std::string>& values,
+                       const std::string& help) {
+  app_->add_option(names, values, help)->type_name(kind)->required();
+}
+
 void Command::texts(const std::string& names, const std::string& kind, std::vector<std::string>& values,
                     const std::string& help) {
   app_->add_option(names, values, help)->type_name(kind)->allow_extra_args(false);

@@ -20,6 +20,9 @@ class Command {
 
   void text(const std::string& names, const std::string& kind, std::string& value, const std::string& help);
   void required(const std::string& names, const std::string& kind, std::string& value, const std::string& help);
+  /// One or more.
+  void required(const std::string& names, const std::string& kind, std::vector<std::string>& values,
+                const std::string& help);
   /// May be given several times.
   void texts(const std::string& names, const std::string& kind, std::vector<std::string>& values,
              const std::string& help);
@@ -52,13 +55,14 @@ void add_run(CLI::App& program);
 void add_opt(CLI::App& program);
 void add_show(CLI::App& program);
 void add_compile(CLI::App& program);
+void add_save(CLI::App& program);
 void add_bench(CLI::App& program);
 void add_reduce(CLI::App& program);
 void add_cache(CLI::App& program);
 
 /// In the order of the help.
 inline constexpr void (*kCommands[])(CLI::App&) = {
-    add_run, add_opt, add_show, add_compile, add_bench, add_reduce, add_cache,
+    add_run, add_opt, add_show, add_compile, add_save, add_bench, add_reduce, add_cache,
 };
 
 /// Parses the arguments and runs the command. Returns 0, or 2 for bad usage.

@@ -24,7 +24,8 @@ void SourceOptions::protect_from(const std::string& output) const {
 }
 
 void SourceOptions::add_to(Command& command) {
-  command.required("GRAPH", "FILE", graph, "A .pt2 archive, or TorchScript IR text");
+  command.required("GRAPH", "FILE", graph, "A .pt2 archive, a saved module, or TorchScript IR text");
+  command.text("--entry", "NAME", entry, "The entry point, of a module that has several");
   command.text("-i,--input", "IN.safetensors", input, "Inputs and weights by name; they also fill in missing types");
   command.text("--passes", "A,B=ARG,...", passes, "Passes to run first; `tenfuse opt --help` lists them");
   command.flag("--exact", exact, "Leave out the rewrites that round differently");
@@ -39,7 +40,7 @@ std::string_view without_number(std::string_view name) {
 
 Source load_source(const SourceOptions& given) {
   // A command ends, so it may map its files.
-  LoadOptions load{.mmap = true, .accept_rounded = given.accept_rounded};
+  LoadOptions load{.mmap = true, .accept_rounded = given.accept_rounded, .entry = given.entry};
   Source source{load_model(given.graph, load)};
   std::vector<std::string> names = source.model.graph.input_names();
   std::ranges::move(source.model.graph.unbound_keys(), std::back_inserter(names));
@@ -48,7 +49,7 @@ Source load_source(const SourceOptions& given) {
                                [&](const std::string& each) { return each == name || without_number(each) == name; });
   };
   source.options.passes = given.passes;
-  source.options.pass_options.exact = given.exact;
+  source.options.pass_options.exact = given.exact || source.model.exact;
   if (!given.input.empty()) source.options.pass_options.examples = load_tensors(given.input, load);
   source.options.progress = terminal_progress();
   return source;

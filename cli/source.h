@@ -9,6 +9,7 @@ namespace tenfuse::cli {
 /// What every command is told of its graph.
 struct SourceOptions {
   std::string graph;
+  std::string entry;
   std::string input;
   std::string passes;
   bool exact = false;

@@ -13,7 +13,6 @@
 namespace tenfuse::jit {
 namespace {
 
-constexpr std::size_t kHugePage = std::size_t{2} << 20U;
 /// From this size, memory is mapped rather than taken from the heap.
 constexpr std::size_t kMappedBytes = kHugePage / 2;
 constexpr std::size_t kMaxBlockBytes = std::size_t{1} << 46U;
@@ -23,16 +22,7 @@ constexpr std::size_t kMaxBlockBytes = std::size_t{1} << 46U;
 /// Null on failure.
 char* allocate(std::size_t bytes) {
   if (bytes < kMappedBytes) return static_cast<char*>(std::aligned_alloc(kAlignment, round_up(bytes + 1, kAlignment)));
-  const std::size_t length = round_up(bytes, kHugePage);
-  void* mapped = mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  if (mapped == MAP_FAILED) return nullptr;
-  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(mapped) % kHugePage;
-  char* aligned = static_cast<char*>(mapped) + skipped;
-  if (skipped > 0) munmap(mapped, skipped);
-  munmap(aligned + length, kHugePage - skipped);
-  // A last huge page is used only where at least half of it is wanted.
-  madvise(aligned, (bytes + kHugePage / 2) / kHugePage * kHugePage, MADV_HUGEPAGE);
-  return aligned;
+  return map_huge_pages(bytes);
 }
 
 void deallocate(void* memory, std::size_t bytes) {
@@ -94,6 +84,19 @@ char* allocate_or_fail(std::size_t bytes) {
 }
 
 }  // namespace
+
+char* map_huge_pages(std::size_t bytes) {
+  const std::size_t length = round_up(bytes, kHugePage);
+  void* mapped = mmap(nullptr, length + kHugePage, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (mapped == MAP_FAILED) return nullptr;
+  const std::size_t skipped = -reinterpret_cast<std::uintptr_t>(mapped) % kHugePage;
+  char* aligned = static_cast<char*>(mapped) + skipped;
+  if (skipped > 0) munmap(mapped, skipped);
+  munmap(aligned + length, kHugePage - skipped);
+  // A last huge page is used only where at least half of it is wanted.
+  madvise(aligned, (bytes + kHugePage / 2) / kHugePage * kHugePage, MADV_HUGEPAGE);
+  return aligned;
+}
 
 std::shared_ptr<char> allocate_zeroed(std::size_t bytes) {
   if (bytes > kMaxBlockBytes) fail_to_allocate(bytes);

@@ -9,6 +9,7 @@
 namespace tenfuse::jit {
 
 inline constexpr std::size_t kAlignment = 64;
+inline constexpr std::size_t kHugePage = std::size_t{2} << 20U;
 /// The most that the pool keeps for reuse.
 inline constexpr std::size_t kMaxPooledBytes = std::size_t{512} << 20U;
 inline constexpr int kMaxPooledBlocks = 256;
@@ -16,6 +17,9 @@ inline constexpr int kMaxPooledBlocks = 256;
 constexpr std::size_t round_up(std::size_t bytes, std::size_t multiple) {
   return (bytes + multiple - 1) / multiple * multiple;
 }
+
+/// Whole huge pages, for `munmap` to free. Null on failure.
+char* map_huge_pages(std::size_t bytes);
 
 /// Zeroed memory from the system, on huge pages if it is large.
 std::shared_ptr<char> allocate_zeroed(std::size_t bytes);

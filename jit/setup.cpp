@@ -2,7 +2,7 @@
 
 #include "core/fail.h"
 #include "core/interrupt.h"
-#include "jit/memory.h"
+#include "jit/shared_weights.h"
 
 namespace tenfuse::jit {
 namespace {
@@ -23,25 +23,17 @@ std::vector<int> last_uses(const Plan& plan, Slot::Kind kind, std::size_t count)
   return last;
 }
 
-/// The buffers that calls read share one allocation, which huge pages can cover.
-std::vector<std::shared_ptr<char>> allocate_kept(const Plan& plan, const std::vector<int>& last_use) {
-  std::vector<std::size_t> offsets{0};
-  for (std::size_t k = 0; k < last_use.size(); ++k) {
-    offsets.push_back(offsets.back() + (last_use[k] == kKept ? round_up(plan.prepared_bytes[k], kAlignment) : 0));
-  }
-  const std::shared_ptr<char> all = allocate_zeroed(offsets.back());
-  std::vector<std::shared_ptr<char>> buffers(last_use.size());
-  for (std::size_t k = 0; k < last_use.size(); ++k) {
-    if (last_use[k] == kKept) buffers[k] = {all, all.get() + offsets[k]};
-  }
-  return buffers;
+WeightArena arena_for_kept(const Plan& plan, const std::vector<int>& last_use) {
+  std::vector<std::size_t> bytes;
+  for (std::size_t k = 0; k < last_use.size(); ++k) bytes.push_back(last_use[k] == kKept ? plan.prepared_bytes[k] : 0);
+  return WeightArena(bytes);
 }
 
 }  // namespace
 
 void* FixedMemory::address_of(const Slot& slot) const {
   if (slot.kind == Slot::Kind::constant) return constants[slot.index].data();
-  return slot.kind == Slot::Kind::prepared ? prepared[slot.index].get() : nullptr;
+  return slot.kind == Slot::Kind::prepared ? prepared[slot.index].data() : nullptr;
 }
 
 CompiledKernels compile_launches(const Plan& plan, const std::vector<Launch>& launches, const CodeOptions& options) {
@@ -64,7 +56,14 @@ FixedMemory run_setup(const Plan& plan, CodeOptions options, const Threads& thre
   const CompiledKernels kernels = compile_launches(plan, plan.setup, options);
   const std::vector<int> constant_uses = last_uses(plan, Slot::Kind::constant, plan.constants.size());
   const std::vector<int> prepared_uses = last_uses(plan, Slot::Kind::prepared, plan.prepared_bytes.size());
-  FixedMemory memory{plan.constants, allocate_kept(plan, prepared_uses)};
+  FixedMemory memory{plan.constants, std::vector<Tensor>(prepared_uses.size())};
+  WeightArena arena = arena_for_kept(plan, prepared_uses);
+  const auto allocate = [&](std::size_t k) {
+    const std::int64_t bytes = plan.prepared_bytes[k];
+    memory.prepared[k] = prepared_uses[k] == kKept
+                             ? arena.take(DType::uint8, {bytes})
+                             : WeightArena({static_cast<std::size_t>(bytes)}).take(DType::uint8, {bytes});
+  };
 
   const auto count = static_cast<int>(plan.setup.size());
   const std::vector<std::int64_t> symbols(plan.symbols.size());
@@ -73,9 +72,7 @@ FixedMemory run_setup(const Plan& plan, CodeOptions options, const Threads& thre
     const Launch& launch = plan.setup[k];
     std::vector<void*> buffers;
     for (const Slot& slot : launch.buffers) {
-      if (slot.kind == Slot::Kind::prepared && !memory.prepared[slot.index]) {
-        memory.prepared[slot.index] = allocate_zeroed(plan.prepared_bytes[slot.index]);
-      }
+      if (slot.kind == Slot::Kind::prepared && !memory.prepared[slot.index].storage()) allocate(slot.index);
       buffers.push_back(memory.address_of(slot));
     }
     const std::int64_t tasks = launch.tasks.constant();
@@ -85,7 +82,7 @@ FixedMemory run_setup(const Plan& plan, CodeOptions options, const Threads& thre
 
     for (const Slot& slot : launch.buffers) {
       if (slot.kind == Slot::Kind::prepared) {
-        if (prepared_uses[slot.index] == k) memory.prepared[slot.index].reset();
+        if (prepared_uses[slot.index] == k) memory.prepared[slot.index] = {};
       } else if (const Tensor& weight = plan.constants[slot.index];
                  constant_uses[slot.index] == k && weight.storage()) {
         weight.storage()->evict(weight.data(), weight.span_bytes());
@@ -95,6 +92,11 @@ FixedMemory run_setup(const Plan& plan, CodeOptions options, const Threads& thre
   }
   for (std::size_t k = 0; k < constant_uses.size(); ++k) {
     if (constant_uses[k] != kKept) memory.constants[k] = {};
+  }
+  for (std::size_t k = 0; k < prepared_uses.size(); ++k) {
+    if (prepared_uses[k] != kKept) continue;
+    if (!memory.prepared[k].storage()) allocate(k);
+    memory.prepared[k] = share(memory.prepared[k]);
   }
   return memory;
 }

@@ -9,7 +9,7 @@ namespace tenfuse::jit {
 /// The memory of a plan's constant and prepared slots. What no step uses is empty.
 struct FixedMemory {
   std::vector<Tensor> constants;
-  std::vector<std::shared_ptr<char>> prepared;
+  std::vector<Tensor> prepared;
 
   /// Null for another kind of slot.
   void* address_of(const Slot& slot) const;

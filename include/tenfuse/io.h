@@ -31,7 +31,23 @@ struct Model {
   Structure inputs;
   std::vector<std::string> argument_names;
   Structure outputs;
+  /// Each state's `state_dict` key, by input name, where that is not the name itself.
+  std::map<std::string, std::string, std::less<>> state_keys;
+  /// It was saved with `PassOptions::exact`, and gives its bits only with that.
+  bool exact = false;
+  /// Its weights are in the form that `link_models` gives them.
+  bool is_packed = false;
+  /// What else Python must know of a call. It is saved, and C++ does not read it.
+  std::string notes;
+
+  const std::string& key_of(const std::string& name) const {
+    const auto found = state_keys.find(name);
+    return found == state_keys.end() ? name : found->second;
+  }
 };
+
+/// The entry points of a module, by name. A lone graph has the empty name.
+using Models = std::map<std::string, Model, std::less<>>;
 
 struct LoadOptions {
   /// Null for the built-in ops.
@@ -43,10 +59,18 @@ struct LoadOptions {
   bool accept_rounded = false;
   /// Of a tensor file: a tensor of a dtype that tenfuse lacks is left out, unless this is null or holds for its name.
   std::function<bool(std::string_view name)> wanted;
+  /// The entry point to take from a saved module that has several.
+  std::string entry;
 };
 
-/// Reads an archive of `torch.export.save`, or IR text; the content tells which.
+/// Reads an archive of `torch.export.save`, a saved module, or IR text; the content tells which.
 TENFUSE_API Model load_model(const std::string& path, const LoadOptions& options = {});
+
+/// The same, for all the entry points. Their state must be copied before it is written.
+TENFUSE_API Models load_models(const std::string& path, const LoadOptions& options = {});
+
+/// Writes a module's file. On failure, a file that was at `path` stays as it was.
+TENFUSE_API void save_models(const std::string& path, const Models& models);
 
 inline Graph load_graph(const std::string& path, const LoadOptions& options = {}) {
   return load_model(path, options).graph;

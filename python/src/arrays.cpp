@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <cstring>
+#include <map>
 #include <numeric>
+#include <utility>
 
 #include "tenfuse/dlpack.h"
 #include "torch.h"
@@ -151,6 +153,30 @@ Tensor copy_of(nb::handle object, const std::string& name) {
   return tensor_of(borrower.view(object, name)).dense_copy();
 }
 
+Tensor borrow(nb::handle object, const std::string& name) {
+  struct Loan {
+    nb::object object;
+    Borrower borrower;
+  };
+  struct Borrowed final : Storage {
+    std::unique_ptr<Loan> loan = std::make_unique<Loan>();
+    ~Borrowed() override {
+      const nb::gil_scoped_acquire locked;
+      loan.reset();
+    }
+  };
+  const auto storage = std::make_shared<Borrowed>();
+  storage->loan->object = nb::borrow(object);
+  const Tensor view = tensor_of(storage->loan->borrower.view(object, name), storage);
+  std::int64_t reach = 1;
+  std::multimap<std::int64_t, std::int64_t> axes;
+  for (std::size_t k = 0; k < view.sizes().size(); ++k) axes.emplace(view.strides()[k], view.sizes()[k]);
+  for (const auto& [stride, size] : axes) {
+    if (size != 1 && stride != std::exchange(reach, reach * size)) return view.dense_copy();
+  }
+  return view.numel() > 0 ? view : view.dense_copy();
+}
+
 void* allocate_tensor(const Torch& torch, const TensorView& wanted, nb::object& tensor) {
   constexpr std::uintptr_t kHugePage = std::uintptr_t{2} << 20U;
   tensor = torch.empty(wanted);
@@ -198,7 +224,12 @@ void bind_tensor(nb::module_& module) {
   nb::class_<Tensor>(module, "Tensor", "Memory that tenfuse owns. `torch.from_dlpack` and NumPy's give a view of it.")
       .def("__init__",
            [](Tensor* self, nb::handle source, const std::string& name) { new (self) Tensor(copy_of(source, name)); })
-      .def_prop_ro("address", [](const Tensor& self) { return reinterpret_cast<std::uintptr_t>(self.data()); })
+      .def_static("borrow", borrow)
+      .def("_copy_to",
+           [](const Tensor& self, nb::handle target, const std::string& name) {
+             Borrower borrower;
+             tensor_of(borrower.view(target, name, true)).copy_from(self);
+           })
       .def("__repr__", [](const Tensor& self) { return "<tenfuse tensor " + self.type().str() + ">"; })
       .def("__dlpack_device__", [](const Tensor&) { return nb::make_tuple(static_cast<int>(kDLCPU), 0); })
       .def("__dlpack__",

@@ -37,6 +37,9 @@ class Borrower {
 /// With memory of its own, and the same strides if they leave no gap.
 Tensor copy_of(nb::handle object, const std::string& name);
 
+/// The same with no copy, where there is no gap. The object must not change while the result lives.
+Tensor borrow(nb::handle object, const std::string& name);
+
 /// Makes `tensor` a new tensor of PyTorch's own, and returns its memory.
 void* allocate_tensor(const Torch& torch, const TensorView& wanted, nb::object& tensor);
 

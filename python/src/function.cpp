@@ -79,7 +79,8 @@ enum class Returns : std::uint8_t { single, tuple, list, nested };
 /// An argument whose values were compiled in.
 struct Frozen {
   std::size_t position = 0;
-  nb::object object;
+  /// Not kept alive: Python calls `release` before it dies.
+  nb::handle object;
   /// What tells that it has changed since: its version, or a copy. With neither, it is trusted.
   std::optional<std::int64_t> version;
   std::optional<Tensor> copy;
@@ -107,9 +108,17 @@ class Function {
 
   Function(const Graph& graph, const std::string& tier, bool exact) : compiled_(compile_unlocked(graph, tier, exact)) {}
 
+  /// Frees the code and the weights. Every later call is redirected.
+  void release() {
+    arity_ = -1;
+    frozen_.clear();
+    compiled_ = CompiledGraph(nullptr);
+    is_released_ = true;
+  }
+
   /// `sources` has, for each of the graph's inputs, the position of its argument, or else a dict and its key there.
   void connect(const nb::list& sources, int arity, Returns returns, bool is_region) {
-    if (sources.size() != compiled_.inputs().size()) throw nb::value_error("one source for each input is needed");
+    if (sources.size() != compiled().inputs().size()) throw nb::value_error("one source for each input is needed");
     sources_.clear();
     for (const nb::handle source : sources) {
       sources_.push_back(nb::isinstance<nb::int_>(source) ? Source{nb::cast<std::size_t>(source)}
@@ -131,7 +140,10 @@ class Function {
     return positions;
   }
 
-  const CompiledGraph& compiled() const { return compiled_; }
+  const CompiledGraph& compiled() const {
+    if (is_released_) throw Error("the model that this was compiled from is gone");
+    return compiled_;
+  }
 
   bool takes(Objects arguments) const {
     return std::ssize(arguments) == arity_ && std::ranges::all_of(frozen_, [&](const Frozen& each) {
@@ -206,7 +218,7 @@ class Function {
 
   void view_inputs(std::span<const nb::object> objects, Borrower& borrower, std::span<TensorView> views,
                    std::span<Number> numbers) const {
-    const std::vector<InputInfo>& inputs = compiled_.inputs();
+    const std::vector<InputInfo>& inputs = compiled().inputs();
     for (std::size_t i = 0; i < views.size(); ++i) {
       const auto number = view_number(objects[i].ptr(), inputs[i].type, numbers[i]);
       views[i] = number ? *number : borrower.view(objects[i], inputs[i].name, inputs[i].written);
@@ -282,6 +294,7 @@ class Function {
   std::vector<Frozen> frozen_;
   bool writes_ = std::ranges::any_of(compiled_.inputs(), &InputInfo::written);
   bool is_region_ = false;
+  bool is_released_ = false;
   int arity_ = -1;
   Returns returns_ = Returns::tuple;
   const DLPackExchangeAPI* usual_exchange_ = nullptr;
@@ -333,11 +346,13 @@ void bind_function(nb::module_& module) {
   static const PyType_Slot kSlots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}};
   nb::class_<Function>(module, "Function", nb::type_slots(kSlots))
       .def(nb::init<const Graph&, const std::string&, bool>(), "graph"_a, "tier"_a, "exact"_a)
+      .def(nb::init<const Function&>())
+      .def("_release", &Function::release)
       .def("_connect", &Function::connect, "sources"_a, "arity"_a, "returns"_a, "is_region"_a = false)
       .def(
           "_freeze",
-          [](Function& self, std::size_t position, nb::object object, std::optional<std::int64_t> version,
-             std::optional<Tensor> copy) { self.freeze({position, std::move(object), version, std::move(copy)}); },
+          [](Function& self, std::size_t position, nb::handle object, std::optional<std::int64_t> version,
+             std::optional<Tensor> copy) { self.freeze({position, object, version, std::move(copy)}); },
           "position"_a, "object"_a, "version"_a.none(), "copy"_a.none())
       .def("_changed", &Function::changed)
       .def("_inputs",
@@ -356,8 +371,13 @@ void bind_function(nb::module_& module) {
       .def("_profile",
            [](const Function& self, const nb::tuple& arguments) { return self.profile(items_of(arguments)); })
       .def(
-          "wait_for_final_tier", [](const Function& self) { self.compiled().wait_for_final_tier(); },
-          nb::call_guard<Unlocked>(), "Returns when every kernel runs on LLVM's code.");
+          "wait_for_final_tier",
+          [](const Function& self) {
+            const CompiledGraph compiled = self.compiled();
+            const Unlocked unlocked;
+            compiled.wait_for_final_tier();
+          },
+          "Returns when every kernel runs on LLVM's code.");
 }
 
 }  // namespace tenfuse::python

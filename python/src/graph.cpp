@@ -3,7 +3,7 @@
 
 #include "arrays.h"
 #include "tenfuse/aot.h"
-#include "tenfuse/io.h"
+#include "tenfuse/module.h"
 
 namespace tenfuse::python {
 namespace {
@@ -54,20 +54,37 @@ void unpickle(Graph& self, const nb::tuple& state) {
 
 void bind_model(nb::module_& module) {
   nb::class_<Structure>(module, "Structure")
+      .def(nb::init<std::string, std::vector<std::string>>())
       .def_ro("tree", &Structure::tree)
       .def_ro("constants", &Structure::constants);
   nb::class_<Model>(module, "Model")
+      .def(nb::init<const Graph&>())
+      .def(nb::init<const Model&>())
       .def_ro("graph", &Model::graph)
-      .def_ro("state", &Model::state, nb::rv_policy::copy)
-      .def_ro("inputs", &Model::inputs)
-      .def_ro("argument_names", &Model::argument_names)
-      .def_ro("outputs", &Model::outputs);
+      .def_rw("state", &Model::state, nb::rv_policy::copy)
+      .def_rw("state_keys", &Model::state_keys)
+      .def_rw("inputs", &Model::inputs)
+      .def_rw("argument_names", &Model::argument_names)
+      .def_rw("outputs", &Model::outputs)
+      .def_rw("exact", &Model::exact)
+      .def_rw("notes", &Model::notes)
+      .def("key_of", [](const Model& self, const std::string& name) { return self.key_of(name); });
   module.def(
-      "load_model",
+      "load_models",
       [](const Path& path, bool mmap, bool accept_rounded) {
-        return load_model(path, {.mmap = mmap, .accept_rounded = accept_rounded});
+        return load_models(path, {.mmap = mmap, .accept_rounded = accept_rounded});
       },
       Slow());
+  module.def(
+      "link_models",
+      [](Models models) {
+        link_models(models);
+        return models;
+      },
+      Slow());
+  module.def("save_models", [](const Path& path, const Models& models) { save_models(path, models); }, Slow());
+  module.def("unpack_weights", &unpack_weights, Slow());
+  module.def("weights_of", [](const Graph& graph) { return graph.weights({.max_elements = 0}); });
 }
 
 }  // namespace
@@ -95,7 +112,7 @@ void bind_graph(nb::module_& module) {
       .def("run_passes", after_passes, "passes"_a = nb::none(), Slow(),
            "The graph after passes such as 'peephole,trim=2', or else after the standard pipeline.")
       .def("show", show_stage, "stage"_a = "loops", nb::kw_only(), "target"_a = "", "cpu"_a = "", Slow(),
-           "What the compiler makes of the graph: 'graph', 'dot', 'loops', 'llvm' or 'asm'.")
+           "What the compiler makes of the graph, at a stage such as 'fusion', 'loops' or 'asm'.")
       .def(
           "save_object",
           [](const Graph& self, const Path& path, const std::string& name, const std::string& triple,

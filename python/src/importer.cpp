@@ -104,6 +104,7 @@ void bind_importer(nb::module_& module) {
       .def("assume", [](Importer& self, const std::string& condition,
                         const std::string& wording) { self.assume(condition, wording); })
       .def("assume_strides", &Importer::assume_strides)
+      .def("assume_strides_of_written_inputs", &Importer::assume_strides_of_written_inputs)
       .def("assumption_count", &Importer::assumption_count)
       .def("write_back", &Importer::write_back)
       .def("finish", [](Importer& self, const nb::list& outputs) { return self.finish(values_of(self, outputs)); });

@@ -6,16 +6,29 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from tenfuse._compiled import Compiled, load
+from tenfuse._compiled import Compiled
 from tenfuse._core import Error, Graph, __version__
+from tenfuse._module import Module, compile_exported, load
 from tenfuse._report import Fallback, Kernel, Report
 
-__all__ = ["Compiled", "Error", "Fallback", "Graph", "Kernel", "Report", "__version__", "compile", "explain", "load"]
+__all__ = [
+    "Compiled",
+    "Error",
+    "Fallback",
+    "Graph",
+    "Kernel",
+    "Module",
+    "Report",
+    "__version__",
+    "compile",
+    "explain",
+    "load",
+]
 
 
 def compile(
-    model: Callable[..., Any],
-    example_inputs: Any,
+    model: Any,
+    example_inputs: Any = ...,
     dynamic_shapes: Any = None,
     *,
     example_kwargs: Mapping[str, Any] | None = None,
@@ -24,11 +37,19 @@ def compile(
 ) -> Compiled:
     """Compiles a whole module or function, with a copy of its weights as constants.
 
-    `dynamic_shapes` is as for `torch.export.export`. Raises `Error` if any op cannot be compiled.
+    `dynamic_shapes` is as for `torch.export.export`. An `ExportedProgram` needs no examples. Raises `Error` if any op
+    cannot be compiled.
     """
+    if type(model).__name__ == "ExportedProgram":
+        if dynamic_shapes is not None:
+            raise TypeError("an ExportedProgram has its dynamic shapes already")
+        return compile_exported(model, tier, exact)
+    if example_inputs is ... and not example_kwargs:
+        raise TypeError("tenfuse.compile needs example inputs, unless it is given an ExportedProgram")
     from tenfuse._export import compile_model
 
-    return compile_model(model, _as_tuple(example_inputs), dict(example_kwargs or {}), dynamic_shapes, tier, exact)
+    args = () if example_inputs is ... else _as_tuple(example_inputs)
+    return compile_model(model, args, dict(example_kwargs or {}), dynamic_shapes, tier, exact)
 
 
 def explain(model: Callable[..., Any], inputs: Any, *, freeze: bool = False) -> Report:

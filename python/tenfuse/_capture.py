@@ -97,9 +97,15 @@ def capture(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, An
         ) from error
     finally:
         before.restore()
-    conditions, depends_on_strides = list(watch.conditions()), watch.reads_strides
-    ops = [node.target for node in _calls(program) if isinstance(node.target, OpOverload)]
     autocast = str(torch.get_autocast_dtype("cpu")) if torch.is_autocast_enabled("cpu") else ""
+    return prepared(program, list(watch.conditions()), watch.reads_strides, next(iter(changed), None), autocast)
+
+
+def prepared(
+    program: ExportedProgram, conditions: list[Any], depends_on_strides: bool, changed: str | None, autocast: str
+) -> Capture:
+    """With the ops that we lack decomposed, and the casts of autocast spelled out."""
+    ops = [node.target for node in _calls(program) if isinstance(node.target, OpOverload)]
     has_casts = bool(autocast) or any(map(_enters_autocast, _calls(program)))
     if has_casts or _needs_decomposing(program):
         # Which writes show through which views is settled here, for the example's strides.
@@ -109,7 +115,7 @@ def capture(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, An
             _pin([*_unused_views(program), *(_hidden_casts(program) if has_casts else ())])
             program = program.run_decompositions(export_decompositions())
     is_cast = any(_has_autocast(op) or _hides_autocast(op) for op in ops)
-    return Capture(program, conditions, depends_on_strides, next(iter(changed), None), autocast if is_cast else None)
+    return Capture(program, conditions, depends_on_strides, changed, autocast if is_cast else None)
 
 
 @contextlib.contextmanager

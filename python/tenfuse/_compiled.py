@@ -1,6 +1,7 @@
 """A whole graph as a Python callable."""
 
 import dataclasses
+import json
 import os
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
@@ -10,9 +11,12 @@ from typing import Any
 
 from tenfuse import _core
 from tenfuse._core import Error, Graph, Returns
-from tenfuse._tree import Branch, Leaf, Tree, from_archive
+from tenfuse._tree import Branch, Leaf, Tree, from_archive, to_archive
 
 PICKLE_VERSION = 1
+
+# For each buffer that calls change, by its `state_dict` key: a dict, and the buffer's key there.
+Places = Mapping[str, tuple[dict[str, Any], str]]
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class Signature:
     positional: dict[str, Tree]
     keyword: dict[str, Tree]
     result: Tree
-    # The buffers that calls change, by input name.
+    # In a pickle, the buffers that calls change, by input name.
     state: dict[str, Any] = field(default_factory=dict)
     # The dtype of the autocast that the model was traced under, or "" for none. None if that makes no difference.
     autocast: str | None = None
@@ -33,14 +37,41 @@ class Signature:
     needs_distinct: bool = False
 
     @staticmethod
-    def of(arguments: Tree, names: list[str], result: Tree, state: dict[str, Any]) -> "Signature":
+    def of(arguments: Tree, names: list[str], result: Tree) -> "Signature":
         """`arguments` is the pair `(args, kwargs)`."""
         match arguments:
             case Branch(children=(Branch() as args, Branch(context=list()) as kwargs)):
                 names = names + [f"args[{i}]" for i in range(len(names), len(args.children))]
                 keyword = dict(zip(kwargs.context, kwargs.children, strict=True))
-                return Signature(dict(zip(names, args.children, strict=False)), keyword, result, state)
+                return Signature(dict(zip(names, args.children, strict=False)), keyword, result)
         raise Error("the program's arguments are not a pair of positional and keyword ones")
+
+    @staticmethod
+    def stored_in(model: _core.Model) -> "Signature | None":
+        """That of a file's model. IR text has none."""
+        if not model.inputs.tree:
+            return None
+        arguments, result = (from_archive(each.tree, each.constants) for each in (model.inputs, model.outputs))
+        signature = Signature.of(arguments, model.argument_names, result)
+        try:
+            notes = json.loads(model.notes or "{}")
+            return dataclasses.replace(
+                signature,
+                autocast=notes.get("autocast"),
+                is_ordered=bool(notes.get("is_ordered")),
+                extra_keywords=tuple(notes.get("extra_keywords", ())),
+                needs_distinct=bool(notes.get("needs_distinct")),
+            )
+        except (ValueError, TypeError, AttributeError, RecursionError) as error:
+            raise Error("the file is damaged: its notes on a call are not valid") from error
+
+    def store_in(self, model: _core.Model) -> None:
+        keywords = Branch(dict, list(self.keyword), tuple(self.keyword.values()))
+        arguments = Branch(tuple, None, (Branch(tuple, None, tuple(self.positional.values())), keywords))
+        model.inputs, model.outputs = (_core.Structure(*to_archive(tree)) for tree in (arguments, self.result))
+        model.argument_names = list(self.positional)
+        flags = ("autocast", "is_ordered", "extra_keywords", "needs_distinct")
+        model.notes = json.dumps({name: getattr(self, name) for name in flags})
 
     def flatten(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[tuple[Any, ...], list[str]]:
         """The graph's inputs, and how the call's form differs from the example's where the model could tell."""
@@ -83,8 +114,23 @@ class Signature:
         return Returns.NESTED
 
 
+def linked(model: _core.Model, exact: bool) -> _core.Model:
+    """With weights of its own, each in the one form that calls read."""
+    model.exact |= exact
+    return _core.link_models({"": model})[""]
+
+
+def copied(state: Mapping[str, Any]) -> Places:
+    copies = {key: _core.Tensor(values, key) for key, values in state.items()}
+    return {key: (copies, key) for key in copies}
+
+
+def stored_state(*models: _core.Model) -> dict[str, _core.Tensor]:
+    return {model.key_of(name): values for model in models for name, values in model.state.items()}
+
+
 class Compiled(_core.Function):
-    """Native code for a whole graph. Threads may call it at once, unless it has state.
+    """Native code for a whole graph. Threads may call it at once, unless it has state; each then takes a `fork`.
 
     It takes PyTorch tensors or NumPy arrays, and returns the same kind. `Compiled(graph)` takes the graph's inputs in
     order, and returns its one output or a tuple.
@@ -93,37 +139,70 @@ class Compiled(_core.Function):
     def __init__(self, graph: Graph, *, tier: str = "tiered", exact: bool = False) -> None:
         if not isinstance(graph, Graph):
             raise TypeError(f"expected a Graph, not {type(graph).__name__}; tenfuse.compile takes a module")
-        super().__init__(graph, tier, exact)
-        self._graph, self._options = graph, {"tier": tier, "exact": exact}
-        self._signature: Signature | None = None
+        model = linked(_core.Model(graph), exact)
+        super().__init__(model.graph, tier, exact)
+        self._attach(model, tier, None, {})
+
+    @staticmethod
+    def _of(model: _core.Model, tier: str, signature: Signature | None, places: Places | None = None) -> "Compiled":
+        """`model` is linked. With no `places`, the state is a copy of its own."""
+        compiled = Compiled.__new__(Compiled)
+        _core.Function.__init__(compiled, model.graph, tier, model.exact)
+        compiled._attach(model, tier, signature, copied(stored_state(model)) if places is None else places)
+        return compiled
+
+    def _on(self, places: Places) -> "Compiled":
+        """The same code and weights, with another state."""
+        other = Compiled.__new__(Compiled)
+        _core.Function.__init__(other, self)
+        other._attach(self._model, self._tier, self._signature, places)
+        other._trace_again = self._trace_again
+        return other
+
+    def _attach(self, model: _core.Model, tier: str, signature: Signature | None, places: Places) -> None:
+        self._model, self._tier, self._signature = model, tier, signature
         self._names = [name for name, _, _ in self._inputs()]
-        # For each buffer that calls change, a dict and its key there.
-        self._places: dict[str, tuple[dict[str, Any], str]] = {}
         self._trace_again: Callable[[Error, tuple[Any, ...], dict[str, Any]], Compiled] | None = None
-        self._connect(list(range(len(self._names))), len(self._names), Returns.SINGLE)
+        count = len(self._names) - len(model.state)
+        # By input name.
+        self._places = {name: places[model.key_of(name)] for name in self._names[count:]}
+        arity, returns = (signature.arity(), signature.returns()) if signature else (count, Returns.SINGLE)
+        self._connect([*range(count), *self._places.values()], arity, returns)
 
     @property
     def graph(self) -> Graph:
-        """The graph before any pass."""
-        return self._graph
+        """The graph before any pass. Each use unpacks a copy of the weights."""
+        return _core.unpack_weights(self._model.graph)
 
     @property
     def state(self) -> Mapping[str, Any]:
         """The buffers that calls change, by name. `torch.from_dlpack` or NumPy's gives a view of one."""
         return MappingProxyType({name: _detached(holder[key]) for name, (holder, key) in self._places.items()})
 
-    def _adopt(self, signature: Signature | None, places: Mapping[str, tuple[dict[str, Any], str]] = {}) -> "Compiled":
-        if signature:
-            self._signature = dataclasses.replace(signature, state={})
-            arguments = len(self._names) - len(signature.state)
-            self._places = {
-                name: places.get(name) or ({name: signature.state[name]}, name) for name in self._names[arguments:]
-            }
-            self._connect([*range(arguments), *self._places.values()], signature.arity(), signature.returns())
-        return self
+    def fork(self) -> "Compiled":
+        """The same weights and code with a copy of the state, for another conversation or thread."""
+        return self._on(copied({self._model.key_of(name): values for name, values in self.state.items()}))
+
+    def reset(self) -> None:
+        """Restores the state that it was compiled or loaded with."""
+        stored = self._model.state
+        for name, target in self.state.items():
+            stored[name]._copy_to(target, name)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Writes the graph, the weights and the present state, for `tenfuse.load`."""
+        _core.save_models(path, _core.link_models({"": self._to_save()}))
+
+    def _to_save(self) -> _core.Model:
+        model = _core.Model(self._model)
+        model.state = {name: _core.Tensor.borrow(values, name) for name, values in self.state.items()}
+        if self._signature:
+            self._signature.store_in(model)
+        return model
 
     def _redirect(self, /, *args: Any, **kwargs: Any) -> Any:
-        signature = self._signature or Signature(dict.fromkeys(self._names, Leaf()), {}, Leaf())
+        names = [name for name in self._names if name not in self._places]
+        signature = self._signature or Signature(dict.fromkeys(names, Leaf()), {}, Leaf())
         leaves, forms = signature.flatten(args, kwargs)
         if forms:
             raise Error(f"{forms[0]}, unlike in the example; compile the model with an example like this call")
@@ -132,7 +211,11 @@ class Compiled(_core.Function):
     def _recover(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
         if not isinstance(error, Error) or not self._trace_again or isinstance(error, _ModeError):
             raise error
-        return self._trace_again(error, args, kwargs or {})(*args, **(kwargs or {}))
+        other = self._trace_again(error, args, kwargs or {})
+        own = {self._model.key_of(name): place for name, place in self._places.items()}
+        if not own.keys() >= stored_state(other._model).keys():
+            raise Error(f"{error}. For such a call, the model would change buffers that it did not for the example")
+        return (other._on(own) if own else other)(*args, **(kwargs or {}))
 
     def _check_modes(self, inputs: list[Any]) -> None:
         import torch
@@ -162,7 +245,7 @@ class Compiled(_core.Function):
         # Machine code would not suit another host, so the receiver compiles.
         state = {name: _core.Tensor(each, name) for name, each in self.state.items()}
         signature = self._signature and dataclasses.replace(self._signature, state=state)
-        return _unpickle, (PICKLE_VERSION, self._graph, self._options, signature)
+        return _unpickle, (PICKLE_VERSION, self.graph, {"tier": self._tier, "exact": self._model.exact}, signature)
 
 
 class _ModeError(Error):
@@ -177,27 +260,8 @@ def _unpickle(version: int, *parts: Any) -> Compiled:
     if version != PICKLE_VERSION:
         raise Error(f"the pickle has format {version}, and this tenfuse reads format {PICKLE_VERSION}; upgrade it")
     graph, options, signature = parts
-    return Compiled(graph, **options)._adopt(signature)
-
-
-def load(
-    path: str | os.PathLike[str],
-    *,
-    tier: str = "tiered",
-    exact: bool = False,
-    mmap: bool = False,
-    accept_rounded: bool = False,
-) -> Compiled:
-    """Compiles an archive of `torch.export.save`, or a file of IR text. It needs no PyTorch.
-
-    With `mmap`, the weights are read from the file as they are needed, and it must not be overwritten meanwhile.
-    `accept_rounded` takes constants that PyTorch printed with too few digits as they stand.
-    """
-    if not isinstance(path, str | os.PathLike):
-        raise TypeError(f"expected a file's path, not {type(path).__name__}; tenfuse.compile takes a module")
-    model = _core.load_model(path, mmap, accept_rounded)
-    compiled = Compiled(model.graph, tier=tier, exact=exact)
-    if not model.inputs.tree:
-        return compiled
-    arguments, result = (from_archive(each.tree, each.constants) for each in (model.inputs, model.outputs))
-    return compiled._adopt(Signature.of(arguments, model.argument_names, result, model.state))
+    model = _core.Model(graph)
+    if signature:
+        model.state = {name: _core.Tensor.borrow(each, name) for name, each in signature.state.items()}
+        signature = dataclasses.replace(signature, state={})
+    return Compiled._of(linked(model, options["exact"]), options["tier"], signature)

@@ -2,20 +2,22 @@
 
 import dataclasses
 import inspect
+import os
+import tempfile
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch.export import AdditionalInputs, Dim, ShapesCollection
+from torch.export import AdditionalInputs, Dim, ExportedProgram, ShapesCollection
 from torch.utils._pytree import tree_map_only
 
 from tenfuse import _core
-from tenfuse._capture import as_module, capture, stand_in, with_tensors
-from tenfuse._compiled import Compiled, Signature
+from tenfuse._capture import as_module, capture, prepared, stand_in, with_tensors
+from tenfuse._compiled import Compiled, Signature, linked
 from tenfuse._core import Error
 from tenfuse._fx import Identity, example_of
-from tenfuse._program import ProgramReader
+from tenfuse._program import ProgramReader, shape_env_of
 from tenfuse._python_state import Snapshot, refuse_carried_state
 
 
@@ -27,7 +29,7 @@ def compile_model(
     # These know the examples by identity, which their stand-ins lack.
     if isinstance(shapes, ShapesCollection | AdditionalInputs):
         shapes = shapes.dynamic_shapes(module, args, kwargs)
-    tracer = _Tracer(module, {"tier": tier, "exact": exact})
+    tracer = _Tracer(module, tier, exact)
     compiled, reader = tracer.trace((args, kwargs), tree_map_only(torch.Tensor, stand_in, (args, kwargs)), shapes)
     signature = compiled._signature
     assert signature
@@ -38,32 +40,58 @@ def compile_model(
     return compiled
 
 
+def read_exported(program: ExportedProgram) -> tuple[_core.Model, Signature | None]:
+    """An export that the user made. The model borrows its weights."""
+    shapes = shape_env_of(program)
+    if program._guards_code and not (shapes and shapes.guards):
+        # It was loaded, and has its conditions only as the text that an archive has.
+        with tempfile.TemporaryDirectory() as folder:
+            torch.export.save(program, path := os.path.join(folder, "program.pt2"))
+            model = _core.load_models(path, False, False)[""]
+        return model, Signature.stored_in(model)
+    with torch.no_grad():
+        traced = prepared(program, [], False, None, "")
+        reader = ProgramReader(traced.program, [], traced.depends_on_strides or None, {})
+    return reader.model, reader.signature
+
+
+def read_traced(
+    module: torch.nn.Module, examples: Any, stand_ins: Any, shapes: Any, known: Mapping[Identity, _core.Tensor]
+) -> tuple[ProgramReader, Signature]:
+    with torch.no_grad():
+        traced = capture(module, stand_ins[0], stand_ins[1], shapes)
+        reader = ProgramReader(traced.program, traced.conditions, traced.depends_on_strides, known)
+        if traced.changed:
+            refuse_carried_state(module, examples[0], examples[1], list(reader.state.values()), traced.changed)
+    return reader, dataclasses.replace(reader.signature, autocast=traced.autocast)
+
+
 class _Tracer:
     """Compiles traces of one model. All have the weights that the first one copied."""
 
-    def __init__(self, module: torch.nn.Module, options: dict[str, Any]) -> None:
-        self.module, self._options = module, options
-        self._copies: dict[Identity, _core.Tensor] = {}
+    def __init__(self, module: torch.nn.Module, tier: str, exact: bool) -> None:
+        self.module, self._tier, self._exact = module, tier, exact
+        self._first: _core.Model | None = None
+        self._sources: dict[Identity, tuple[str, torch.Tensor]] = {}
 
-    def trace(
-        self, examples: Any, stand_ins: Any, shapes: Any, *, is_first: bool = True
-    ) -> tuple[Compiled, ProgramReader]:
-        with torch.no_grad():
-            traced = capture(self.module, stand_ins[0], stand_ins[1], shapes)
-            reader = ProgramReader(traced.program, traced.conditions, traced.depends_on_strides, self._copies)
-            state = reader.signature.state
-            if traced.changed:
-                refuse_carried_state(self.module, examples[0], examples[1], list(state.values()), traced.changed)
+    def trace(self, examples: Any, stand_ins: Any, shapes: Any) -> tuple[Compiled, ProgramReader]:
+        copies = _core.weights_of(_core.unpack_weights(self._first.graph)) if self._first else {}
+        known = {identity: copies[key] for identity, (key, _) in self._sources.items() if key in copies}
+        reader, signature = read_traced(self.module, examples, stand_ins, shapes, known)
         parameters = inspect.signature(self.module.forward).parameters
+        is_first = self._first is None
         signature = dataclasses.replace(
-            reader.signature,
-            autocast=traced.autocast,
+            signature,
             is_ordered=is_first,
-            extra_keywords=tuple(name for name in reader.signature.keyword if name not in parameters),
+            extra_keywords=tuple(name for name in signature.keyword if name not in parameters),
             needs_distinct=is_first and len(reader.examples) > 1 and Snapshot(self.module).compares_identities(),
         )
-        places = {name: place for name, key in reader.keys.items() if (place := self._place_of(key, state[name]))}
-        return Compiled(reader.graph, **self._options)._adopt(signature, places), reader
+        model = linked(reader.model, self._exact)
+        if is_first:
+            self._first, self._sources = model, reader.sources
+        # As in eager, a call changes the module's own buffer.
+        places = {key: self._place_of(key, tensor) or ({key: tensor}, key) for key, tensor in reader.state.items()}
+        return Compiled._of(model, self._tier, signature, places), reader
 
     def _place_of(self, key: str, tensor: torch.Tensor) -> tuple[dict[str, Any], str] | None:
         """Where the model keeps a buffer. A call looks there, since the user may have given it another tensor."""
@@ -138,7 +166,7 @@ class _Variants:
         try:
             with torch.autocast("cpu", getattr(torch, dtype.removeprefix("torch.")) if dtype else None, bool(dtype)):
                 dynamic = shapes.dynamic_shapes(self._tracer.module, *stand_ins)
-                return self._tracer.trace(examples, stand_ins, dynamic, is_first=False)[0]
+                return self._tracer.trace(examples, stand_ins, dynamic)[0]
         except Exception as failure:
             raise error from failure
 

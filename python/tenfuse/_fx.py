@@ -82,7 +82,7 @@ class Reader:
     """Builds one graph. `values` has what each FX node stands for.
 
     `guarded` says that Dynamo checks what PyTorch assumed of the inputs. `fixed` makes constants of the symbols.
-    `copies` has the weights that were copied so far, and may be shared between graphs.
+    `known` has values to use in place of the model's own. The graph borrows the others, until it is linked.
     """
 
     def __init__(
@@ -90,10 +90,12 @@ class Reader:
         *,
         guarded: bool,
         fixed: Mapping[sympy.Symbol, int] | None = None,
-        copies: dict[Identity, _core.Tensor] | None = None,
+        known: Mapping[Identity, _core.Tensor] = {},
     ) -> None:
         self._fixed = fixed
-        self._copies = {} if copies is None else copies
+        self._weights = dict(known)
+        # The first key of each weight, and the tensor, which keeps its address taken.
+        self.sources: dict[Identity, tuple[str, torch.Tensor]] = {}
         self._symbols: dict[str, tuple[Any, Any]] = {}
         self._sizes: dict[Any, Any] = {}
         default_float = DTYPES.get(torch.get_default_dtype())
@@ -130,17 +132,16 @@ class Reader:
     def add_input(self, node: Node) -> None:
         self.values[node] = self.importer.input(node.name, self.recorded(node.meta["val"]))
 
-    def add_weight(self, node: Node, key: str, tensor: torch.Tensor) -> _core.Tensor:
-        """Returns the graph's copy, which tied weights share."""
+    def add_weight(self, node: Node, key: str, tensor: torch.Tensor) -> None:
         with unset_fake_temporarily():
             # The importer tells tied weights by their addresses, so it must see the model's own memory.
             original = tensor if tensor.is_cpu and not tensor.is_neg() else tensor.cpu().resolve_neg()
             identity = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride(), tensor.is_neg())
-            if identity not in self._copies:
-                self._copies[identity] = _core.Tensor(original, key)
-            copy = self._copies[identity]
-            self.values[node] = self.importer.weight(key, copy, original if original is tensor else copy)
-        return copy
+            if identity not in self._weights:
+                self._weights[identity] = _core.Tensor.borrow(original, key)
+            self.sources.setdefault(identity, (key, tensor))
+            values = self._weights[identity]
+            self.values[node] = self.importer.weight(key, values, original if original is tensor else values)
 
     def add_nodes(self, nodes: Iterable[Node]) -> None:
         for node in nodes:

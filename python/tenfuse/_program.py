@@ -1,6 +1,6 @@
 """An `ExportedProgram` as a graph and its signature."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import torch
@@ -20,9 +20,15 @@ _INPUTS = (*_WEIGHTS, InputKind.USER_INPUT)
 _WRITES = (OutputKind.BUFFER_MUTATION, OutputKind.PARAMETER_MUTATION, OutputKind.USER_INPUT_MUTATION)
 
 
-class ProgramReader(Reader):
-    """`examples` has what PyTorch recorded of each input but the state, and `keys` each state's `state_dict` key.
+def shape_env_of(program: ExportedProgram) -> Any:
+    examples = [node.meta.get("val") for node in program.graph.find_nodes(op="placeholder")]
+    return getattr(detect_fake_mode(examples), "shape_env", None)
 
+
+class ProgramReader(Reader):
+    """`examples` has what PyTorch recorded of each input but the state, and `state` the model's own buffers by key.
+
+    `fixes_strides` is None where nothing watched the export.
     `takes_two_or_more` tells that the trace may not hold where a dynamic size is 0 or 1, though PyTorch has no guard.
     """
 
@@ -30,37 +36,35 @@ class ProgramReader(Reader):
         self,
         program: ExportedProgram,
         conditions: Iterable[Any],
-        fixes_strides: bool,
-        copies: dict[Identity, _core.Tensor],
+        fixes_strides: bool | None,
+        known: Mapping[Identity, _core.Tensor],
     ) -> None:
-        super().__init__(guarded=False, copies=copies)
+        super().__init__(guarded=False, known=known)
         self._program = program
         self._by_target: dict[str | None, Any] = {}
-        self._keys: dict[int, str] = {}
         self.examples: dict[str, Any] = {}
         stored: dict[str, Any] = program.constants | program.state_dict
         inputs = self._add_inputs(stored)
-        shapes: Any = getattr(detect_fake_mode(list(self.examples.values())), "shape_env", None)
+        shapes: Any = shape_env_of(program)
         # An export holds only the path that Python took for the example.
         self._assume([shapes.replace(guard.expr) for guard in shapes.guards] if shapes else [], shapes)
         guards = self.importer.assumption_count()
         self._assume(conditions, shapes)
         if fixes_strides:
             self.importer.assume_strides()
+        elif fixes_strides is None:
+            self.importer.assume_strides_of_written_inputs()
         self.add_nodes(program.graph.nodes)
         results, outputs = self._add_outputs()
-        model = self.finish(outputs)
-        self.graph = model.graph
+        self.model = self.finish(outputs)
         self.takes_two_or_more = self.importer.assumption_count() > guards
         if others := [spec.kind.name for spec in program.graph_signature.input_specs if spec.kind not in _INPUTS]:
             raise Error(f"the program has an input of the kind {others[0]}; tenfuse takes tensors and numbers")
-        self.keys = {name: self._keys[copy.address] for name, copy in model.state.items()}
         call = program.module_call_graph[0].signature
         assert call
         arguments, result = from_spec(call.in_spec, iter(inputs)), from_spec(call.out_spec, iter(results))
-        # As in eager, a call changes the module's own buffer.
-        state = {name: stored[key].detach() for name, key in self.keys.items()}
-        self.signature = Signature.of(arguments, list(call.forward_arg_names or []), result, state)
+        self.state = {key: stored[key].detach() for key in map(self.model.key_of, self.model.state)}
+        self.signature = Signature.of(arguments, list(call.forward_arg_names or []), result)
 
     def _add_inputs(self, stored: dict[str, Any]) -> list[Tree]:
         leaves: list[Tree] = []
@@ -71,8 +75,7 @@ class ProgramReader(Reader):
             self._by_target[spec.target or node.name] = node
             if spec.kind in _WEIGHTS:
                 if node.users or spec.target in written:
-                    key = str(spec.target)
-                    self._keys.setdefault(self.add_weight(node, key, stored[key]).address, key)
+                    self.add_weight(node, str(spec.target), stored[str(spec.target)])
             elif spec.kind != InputKind.USER_INPUT:
                 # The ops that take it, which we lack, say more.
                 self.values[node] = None

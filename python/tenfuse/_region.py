@@ -1,6 +1,8 @@
 """A part of a graph from Dynamo, all of which tenfuse compiles."""
 
+import functools
 import operator
+import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -10,6 +12,7 @@ from torch.fx import Node, map_arg
 from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statically_known_true
 
 from tenfuse import _core
+from tenfuse._compiled import linked
 from tenfuse._core import Returns, SymbolicSizeError
 from tenfuse._fx import Reader
 
@@ -74,18 +77,19 @@ class Region:
         self._variants: dict[Any, _Variant] = {}
         self._is_symbolic = True
 
-    def build(self, args: Sequence[Any] | None = None) -> tuple[_core.Graph, list[int], dict[int, _core.Tensor]]:
-        """The graph, the positions of its inputs, and its frozen weights by position.
+    def build(self, args: Sequence[Any] | None = None) -> tuple[_core.Model, list[int], list[int]]:
+        """The graph, the positions of its inputs, and those of its frozen weights.
 
         `args` gives the weights, and any sizes that we fix.
         """
         values = None if self._is_symbolic or args is None else self._symbol_values(args)
         reader = Reader(guarded=True, fixed=values)
         tensors = {i: node for i, node in enumerate(self.inputs) if node in self._used and not is_size(node)}
-        positions, weights = [], {}
+        positions, weights = [], []
         for position, node in tensors.items():
             if args is not None and position in self._frozen_positions:
-                weights[position] = reader.add_weight(node, node.name, args[position])
+                reader.add_weight(node, node.name, args[position])
+                weights.append(position)
             else:
                 reader.add_input(node)
                 positions.append(position)
@@ -96,14 +100,14 @@ class Region:
             if node.op == "get_attr":
                 reader.add_weight(node, node.name, getattr(node.graph.owning_module, str(node.target)))
         reader.add_nodes(self.nodes)
-        return reader.finish(self.outputs).graph, positions, weights
+        return reader.finish(self.outputs), positions, weights
 
     def compile(self, examples: Sequence[Any] | None) -> Callable[..., Any]:
         """With no `examples`, frozen weights are taken from the first call. Raises `Error` if it cannot be done."""
         try:
             if examples is not None or not self._frozen_positions:
                 return self._remember(examples or [None] * len(self.inputs))
-            self.build()[0].run_passes()
+            self.build()[0].graph.run_passes()
         except SymbolicSizeError:
             # Our rules could not prove what Dynamo's guards assure, so each set of sizes gets its own code.
             self._is_symbolic = False
@@ -153,15 +157,18 @@ class Region:
 
     def _remember(self, args: Sequence[Any]) -> Callable[..., Any]:
         self._frozen_positions = [each for each in self._frozen_positions if _can_freeze(args[each])]
-        graph, positions, weights = self.build(args)
-        variant = _Variant(graph, self.options.tier, self.options.exact)
+        model, positions, weights = self.build(args)
+        variant = _Variant(linked(model, self.options.exact).graph, self.options.tier, self.options.exact)
         variant._connect(list(positions), len(self.inputs), Returns.TUPLE, is_region=True)
-        for position, copy in weights.items():
+        for position in weights:
             tensor = args[position]
             if isinstance(tensor, torch.nn.Parameter):
                 variant._freeze(position, tensor, None if tensor.is_inference() else tensor._version, None)
             else:
-                variant._freeze(position, tensor, None, copy)
+                variant._freeze(position, tensor, None, _core.Tensor(tensor, "a buffer"))
+        # Dynamo keeps a graph's code for good, so the weights go when the model's do.
+        forget = functools.partial(_forget, weakref.ref(variant), self._key(args))
+        variant.watchers = [weakref.ref(args[position], forget) for position in weights]
         variant.region = self
         if len(self._variants) >= MAX_VARIANTS:
             self._variants.pop(next(iter(self._variants)), None)
@@ -205,8 +212,17 @@ def _sizes_in(value: Any) -> list[torch.SymInt]:
     return [value] if isinstance(value, torch.SymInt) else []
 
 
+def _forget(reference: "weakref.ref[_Variant]", key: Any, _: Any) -> None:
+    if variant := reference():
+        variant._release()
+        variant.watchers = []
+        if variant.region._variants.get(key) is variant:
+            del variant.region._variants[key]
+
+
 class _Variant(_core.Function):
     region: Region
+    watchers: list[Any]
 
     def _redirect(self, *args: Any) -> Any:
         return self.region.variant(args)._run(args)

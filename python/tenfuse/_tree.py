@@ -9,6 +9,9 @@ from typing import Any
 
 from tenfuse._core import Error
 
+# In place of a constant: an output that is a Python number.
+_NUMBER = "number"
+
 _BUILT_IN = {
     "builtins.tuple": tuple,
     "builtins.list": list,
@@ -119,11 +122,38 @@ def from_spec(spec: Any, leaves: Iterator[Tree]) -> Tree:
 
 def from_archive(text: str, constants: list[str]) -> Tree:
     """From a .pt2 archive's structure. It imports nothing that the archive names."""
-    leaves: Iterator[Tree] = (Constant(json.loads(each)) if each else Leaf() for each in constants)
+    leaves: Iterator[Tree] = (
+        Leaf(bool(each)) if each in ("", _NUMBER) else Constant(json.loads(each)) for each in constants
+    )
     try:
         return _from_json(json.loads(text)[1], leaves)
     except (ValueError, LookupError, TypeError, StopIteration, RecursionError) as error:
         raise Error("the archive is damaged: its arguments and results have no valid structure") from error
+
+
+def to_archive(tree: Tree) -> tuple[str, list[str]]:
+    """What `from_archive` reads."""
+    constants: list[str] = []
+    return json.dumps([1, _to_json(tree, constants)]), constants
+
+
+def _to_json(tree: Tree, constants: list[str]) -> dict[str, Any]:
+    if not isinstance(tree, Branch):
+        constants.append(json.dumps(tree.value) if isinstance(tree, Constant) else _NUMBER if tree.is_number else "")
+        return {"type": None}
+    kind = {namedtuple: tuple, defaultdict: dict}.get(tree.kind, tree.kind)
+    context = None if kind is tuple else tree.context if tree.dict_keys() is None else tree.dict_keys()
+    name = next((name for name, each in _BUILT_IN.items() if each is kind), None)
+    if name is None:
+        from torch.utils._pytree import SUPPORTED_SERIALIZED_TYPES
+
+        name = SUPPORTED_SERIALIZED_TYPES[kind].serialized_type_name
+    text = json.dumps(context, default=repr)
+    if json.loads(text) != (context if name in _BUILT_IN else _plain(context)):
+        raise Error(
+            f"a {kind.__name__} with the structure {context!r} cannot be saved; use strings and numbers as keys"
+        )
+    return {"type": name, "context": text, "children_spec": [_to_json(each, constants) for each in tree.children]}
 
 
 def _from_json(node: dict[str, Any], leaves: Iterator[Tree]) -> Tree:

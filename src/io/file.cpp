@@ -27,6 +27,7 @@ class Mapping : public Storage {
   }
   ~Mapping() override { ::munmap(address_, size_); }
 
+  bool is_of_file() const { return access_ != Access::copy; }
   std::span<char> memory() const { return {static_cast<char*>(address_), size_}; }
   std::string_view bytes() const { return {static_cast<const char*>(address_), size_}; }
 
@@ -99,6 +100,11 @@ File read_file(const std::string& path, Access access, const FrontCheck& check) 
   const auto mapping = std::make_shared<Mapping>(descriptor, size, access, path);
   if (access == Access::copy) read_into(mapping->memory(), descriptor, path);
   return {path, mapping->bytes(), mapping};
+}
+
+bool is_mapped(const Storage* storage) {
+  const auto* mapping = dynamic_cast<const Mapping*>(storage);
+  return mapping != nullptr && mapping->is_of_file();
 }
 
 File file_of(std::string path, std::string bytes) {

@@ -34,6 +34,9 @@ using FrontCheck = std::function<void(const File& front, std::size_t bytes)>;
 
 File read_file(const std::string& path, Access access = Access::copy, const FrontCheck& check = nullptr);
 
+/// Whether the memory is a mapped file's, which costs nothing while it is not read.
+bool is_mapped(const Storage* storage);
+
 /// Bytes that are in memory already, under a name for messages.
 File file_of(std::string path, std::string bytes);
 

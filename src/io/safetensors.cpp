@@ -23,6 +23,7 @@ namespace {
 static_assert(std::endian::native == std::endian::little);
 
 using HeaderLength = std::uint64_t;
+constexpr std::size_t kAlignment = 64;
 
 /// In the order of `DType`.
 constexpr std::array<std::string_view, 10> kDTypeCodes = {"BOOL", "U8",  "I8",   "I16", "I32",
@@ -102,7 +103,8 @@ NamedTensors read_entries(const io::File& file, const LoadOptions& options) {
   return tensors;
 }
 
-/// Contiguous and plain, the widest dtype first so that all are aligned.
+/// Contiguous and plain. The format allows no gaps, so those whose bytes are the roundest number come first: each is
+/// then aligned to its dtype, and a packed weight to the lines of the cache.
 std::vector<std::pair<std::string, Tensor>> entries_of(const NamedTensors& tensors) {
   NamedTensors plain;
   for (const auto& [name, tensor] : tensors) {
@@ -113,11 +115,9 @@ std::vector<std::pair<std::string, Tensor>> entries_of(const NamedTensors& tenso
                     Tensor::of(DType::int64, {}, {static_cast<double>(quantization->zero_point)}));
     }
   }
-  std::vector<std::pair<std::string, Tensor>> entries;
-  for (const int width : {8, 4, 2, 1}) {
-    std::ranges::copy_if(plain, std::back_inserter(entries),
-                         [&](const auto& entry) { return size_of(entry.second.dtype()) == width; });
-  }
+  std::vector<std::pair<std::string, Tensor>> entries(plain.begin(), plain.end());
+  std::ranges::stable_sort(entries, std::greater(),
+                           [](const auto& entry) { return std::countr_zero(entry.second.span_bytes() | kAlignment); });
   return entries;
 }
 
@@ -151,7 +151,6 @@ void save_tensors(const std::string& path, const NamedTensors& tensors) {
     offset += bytes;
   }
   std::string header = fmt::format("{{{}}}", fmt::join(fields, ","));
-  constexpr std::size_t kAlignment = 64;
   header.append((kAlignment - (sizeof(HeaderLength) + header.size()) % kAlignment) % kAlignment, ' ');
   const auto length = std::bit_cast<std::array<char, sizeof(HeaderLength)>>(HeaderLength{header.size()});
   pieces.insert(pieces.begin(), {{length.data(), length.size()}, header});

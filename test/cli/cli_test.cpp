@@ -67,6 +67,19 @@ TEST_F(Cli, RunWritesEachOutputOnEveryBackend) {
   }
 }
 
+TEST_F(Cli, SaveWritesAModuleThatEveryCommandReads) {
+  scratch.write("h.ir", "graph(%y : Float(3)):\n  %z = aten::neg(%y)\n  return (%z)\n");
+  ASSERT_EQ(tenfuse("save g.ir h.ir -o m.tenfuse"), 0) << err;
+  ASSERT_EQ(tenfuse("run m.tenfuse --entry h --input in --check --output result"), 0) << err;
+  EXPECT_EQ(load_tensors(scratch.path("result")).at("output_0").at(1), -6);
+  for (const std::string command : {"opt", "show", "bench --seconds 0.01", "compile -o m.o"})
+    EXPECT_EQ(tenfuse(command + " m.tenfuse --entry g"), 0) << err;
+  EXPECT_EQ(tenfuse("run m.tenfuse"), 1);
+  EXPECT_THAT(err, HasSubstr("(--entry): g, h"));
+  EXPECT_EQ(tenfuse("save g.ir ./g.ir -o twice.tenfuse"), 1);
+  EXPECT_THAT(scratch.names(), Not(Contains("twice.tenfuse")));
+}
+
 TEST_F(Cli, RunSummarisesAndChecks) {
   ASSERT_EQ(tenfuse("run g.ir --input in --check"), 0) << err;
   EXPECT_THAT(out, AllOf(StartsWith("output_0: float32[2, 3] = [1.5, 8, 0, 0, 1, 0]\n"), HasSubstr("check passed")));

@@ -30,6 +30,10 @@ int main(int argc, char** argv) {
        {seed_for("pt2_json"),
         {entries.at("net/models/model.json"), "\n", entries.at("net/data/weights/model_weights_config.json")}}});
   save_graph(seed_for("ir_text"), load_graph(seed_for("pt2")));
+  GraphBuilder b;
+  const Graph weighted =
+      b.finish({b.weight("w", Tensor::of(DType::int8, {5, 13}, std::vector(65, 1.0)).quantized({0.5, 1}))});
+  save_models(seed_for("module"), {{"a", load_model(seed_for("pt2"))}, {"b", {weighted}}});
   save_tensors(seed_for("safetensors"), {{"x", Tensor::of(DType::float16, {2, 1}, {1, 2})},
                                          {"q", Tensor::of(DType::int8, {1}, {3}).quantized({0.5, 1})}});
 }

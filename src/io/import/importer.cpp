@@ -88,7 +88,8 @@ class Importer::State {
         passes::require_strides(graph, input);
     }
     graph.result()->set_inputs(std::move(outputs));
-    Model model{.state = weights.lift_written(), .example_sizes = types.examples()};
+    Model model{.example_sizes = types.examples()};
+    weights.lift_written(model);
     ir::verify(graph);
     model.graph = std::move(*builder.graph_);
     return model;

@@ -44,25 +44,30 @@ void Weights::refuse_shared_state() const {
   }
 }
 
-NamedTensors Weights::lift_written() {
+void Weights::lift_written(Model& model) {
   refuse_shared_state();
-  std::unordered_set<std::string> taken;
-  for (const ir::Value* input : graph_.inputs()) taken.insert(input->name());
-  NamedTensors state;
+  StateInputs inputs(graph_, model);
   for (const Weight& weight : weights_) {
-    if (!is_written(weight.value)) continue;
-    std::string name = weight.key;
-    std::ranges::replace_if(name, std::not_fn(ir::is_name_character), '_');
-    // An argument of forward() may have the buffer's name.
-    while (name.empty() || !taken.insert(name).second) name = "self." + name;
-    const Tensor values = *weight.value->constant()->as<Tensor>();
-    TensorType type = values.type();
-    type.strides = dense_strides(type.sizes, memory_order(type.sizes, type.strides));
-    weight.value->replace_uses_with(graph_.add_input(ir::Type::of(type), name));
-    weight.value->node()->destroy();
-    state.emplace(name, values);
+    if (is_written(weight.value)) inputs.lift(weight.value, weight.key);
   }
-  return state;
+}
+
+StateInputs::StateInputs(ir::Graph& graph, Model& model) : graph_(graph), model_(model) {
+  for (const ir::Value* input : graph.inputs()) taken_.insert(input->name());
+}
+
+void StateInputs::lift(ir::Value* constant, const std::string& key) {
+  std::string name = key;
+  std::ranges::replace_if(name, std::not_fn(ir::is_name_character), '_');
+  // An argument of forward() may have the buffer's name.
+  while (name.empty() || !taken_.insert(name).second) name = "self." + name;
+  const Tensor values = *constant->constant()->as<Tensor>();
+  TensorType type = values.type();
+  type.strides = dense_strides(type.sizes, memory_order(type.sizes, type.strides));
+  constant->replace_uses_with(graph_.add_input(ir::Type::of(type), name));
+  model_.state.emplace(name, values);
+  if (name != key) model_.state_keys.emplace(name, key);
+  constant->node()->destroy();
 }
 
 }  // namespace tenfuse::io

@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "graph/ir.h"
+#include "tenfuse/io.h"
 
 namespace tenfuse::io {
 
@@ -22,8 +23,8 @@ class Weights {
   const ir::Value* base_of(const ir::Value* value) const;
   bool is_written(const ir::Value* value) const { return written_.contains(base_of(value)); }
 
-  /// Makes an input of each weight that is written, and returns their values by the inputs' names.
-  NamedTensors lift_written();
+  /// Makes an input of each weight that is written, and adds it to the model's state.
+  void lift_written(Model& model);
 
  private:
   struct Weight {
@@ -40,6 +41,18 @@ class Weights {
   std::multimap<const void*, std::size_t> by_address_;
   std::unordered_map<const ir::Value*, const ir::Value*> bases_;
   std::unordered_set<const ir::Value*> written_;
+};
+
+/// Turns constants into further inputs of `graph`, and into the state of `model`.
+class StateInputs {
+ public:
+  StateInputs(ir::Graph& graph, Model& model);
+  void lift(ir::Value* constant, const std::string& key);
+
+ private:
+  ir::Graph& graph_;
+  Model& model_;
+  std::unordered_set<std::string> taken_;
 };
 
 }  // namespace tenfuse::io
