@@ -237,6 +237,23 @@ class AttentionEmitter {
          all_lanes(carry)});
   }
 
+  /// One query streams through its cache, in an order that the processor does not foresee.
+  Stmt fetch_next_block() const {
+    std::vector<Stmt> hints;
+    for (const auto& [operand, along] :
+         {std::pair(attention_.key, attention_.depth_axis), {attention_.value, channel_axis_}}) {
+      const Expr& load = operand->op == Op::cast ? operand->operands[0] : operand;
+      if (load->op != Op::load || has_opaque(load->indices[0])) continue;
+      const std::optional<Size> row = stride_of(load->indices[0], attention_.key_axis);
+      if (!row || stride_of(load->indices[0], along) != Size(1) || provably_le(attention_.key_axis.end(), kKeyBlock))
+        continue;
+      const Size here =
+          substitute(load->indices[0], {{attention_.key_axis, order_.first_key + key_}, {along, channel_}});
+      hints.push_back(make_stmt({Prefetch{load->buffer, here + *row * kKeyBlock}}));
+    }
+    return make_block(std::move(hints));
+  }
+
   Stmt accumulate_values() {
     const auto value_at = [&](const Size& channel) {
       return substitute(order_.at(attention_.value), {{channel_axis_, part_ * choice_.channels + channel}});
@@ -252,9 +269,11 @@ class AttentionEmitter {
     }
     const Buffer sum = arguments_.local("sum", dtype_, {});
     const Stmt column = make_allocate(
-        sum, make_block({make_store(sum, {}, 0),
-                         make_for(key_, make_store(sum, {}, fma(value_at(channel_), scores_(key_, 0), sum()))),
-                         make_store(sums_, {channel_, 0}, carried(channel_, 0, sum()))}));
+        sum,
+        make_block({make_store(sum, {}, 0),
+                    make_for(key_, make_block({fetch_next_block(),
+                                               make_store(sum, {}, fma(value_at(channel_), scores_(key_, 0), sum()))})),
+                    make_store(sums_, {channel_, 0}, carried(channel_, 0, sum()))}));
     return vectorize({channel_, column}, scheduler_.target().lanes(), choice_.channel_vectors, false);
   }
 

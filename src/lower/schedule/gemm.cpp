@@ -24,11 +24,9 @@ class GemmEmitter {
       : scheduler_(scheduler), group_(group), bound_(arguments_.bind(group.members[0])) {}
 
   Scheduled run() {
-    const Size tiles = ceil_div(rows_, choice_.rows);
-    const std::int64_t per_block = choice_.tiles_per_block;
     const Size is_taken = gemm_.few_rows ? scheduler_.whether_taken(rows_, kFewRows) : 1;
-    const Size block = Size::symbol("block", 0, ceil_div(tiles, per_block));
-    tile_ = Size::symbol("tile", 0, min(tiles - block * per_block, per_block));
+    const Size block = Size::symbol("block", 0, blocks_);
+    tile_ = Size::symbol("tile", 0, min(tiles_ - block * per_block_, per_block_));
 
     const Expr right = substitute(operands_.right, choice_.packing == Packing::whole
                                                        ? Substitution{{gemm_.panel, panel_}, {gemm_.lane, lane_}}
@@ -39,10 +37,10 @@ class GemmEmitter {
       const Size position = ravel(inner_axes_, extents_of(inner_axes_)) * choice_.lanes + lane_;
       IterationDomain pack{inner_axes_, make_store(panel, {position}, right)};
       pack.vars.push_back(lane_);
-      const Stmt multiply = make_for(tile_, compute_tile(block * per_block + tile_, panel(position), right));
+      const Stmt multiply = make_for(tile_, compute_tile(block * per_block_ + tile_, panel(position), right));
       task = make_allocate(panel, make_block({scheduler_.loops_for(std::move(pack)), multiply}));
     } else {
-      task = make_for(tile_, compute_tile(block * per_block + tile_, right, right));
+      task = make_for(tile_, compute_tile(block * per_block_ + tile_, right, right));
     }
     Sizes vars = gemm_.batch_axes;
     vars.insert(vars.end(), {block, strip_});
@@ -106,23 +104,16 @@ class GemmEmitter {
   /// `taken` counts the steps along the inner axes, and is even.
   Stmt fetch_ahead(const Expr& source, const Size& taken) const {
     const Expr& load = source->op == Op::cast ? source->operands[0] : source;
-    if (load->op != Op::load || has_opaque(load->indices[0])) return make_block({});
+    if (!choice_.prefetches || load->op != Op::load || has_opaque(load->indices[0])) return make_block({});
     const auto at = [&](const Size& step, const Size& lane) {
       Substitution place = zip(inner_axes_, unravel(step, extents_of(inner_axes_)));
       place.emplace_back(lane_, lane);
       return substitute(load->indices[0], place);
     };
     const auto fetch = [&](const Size& index) { return make_stmt({Prefetch{load->buffer, index}}); };
-    if (choice_.fetch_distance > 0) {
-      const Size lane = Size::symbol("fetched", 0, choice_.unrolled_steps * choice_.panel_width);
-      const Size ahead = at(0, 0) + (taken + choice_.fetch_distance) * choice_.panel_width;
-      return over_parts(make_for(lane, fetch(ahead + lane), LoopKind::vector, static_cast<int>(lane.end().constant())));
-    }
-    if (!choice_.prefetches) return make_block({});
     if (choice_.packing == Packing::whole) {
       const Size first = parts_ > 1 ? substitute(at(0, 0), {{part_, 0}}) : at(0, 0);
-      return fetch(first + depth_ * choice_.lanes +
-                   (tile_ * depth_ + taken) * ceil_div(choice_.lanes, choice_.tiles_per_block));
+      return fetch(first + depth_ * choice_.lanes + (tile_ * depth_ + taken) * ceil_div(choice_.lanes, per_block_));
     }
     if (inner_axes_.size() > 1) return make_block({});
     return make_block(
@@ -200,6 +191,11 @@ class GemmEmitter {
   BlockedSum order_{inner_axes_, dtype_};
   Size rows_ = product(extents_of(gemm_.row_axes));
   Size depth_ = product(extents_of(inner_axes_));
+  Size tiles_ = ceil_div(rows_, choice_.rows);
+  Size blocks_ = ceil_div(tiles_, choice_.tiles_per_block);
+  /// Threads take equal numbers of tasks, so the blocks are equal too.
+  Size per_block_ = rows_.is_constant() || scheduler_.is_for_few_rows() ? Size(choice_.tiles_per_block)
+                                                                        : max(ceil_div(tiles_, max(blocks_, 1)), 1);
   const Size& column_ = bound_.definition.axes[gemm_.column_axis];
   /// A tile's parts each read one panel, and a strip is the columns of one tile. The last strip moves inward.
   int parts_ = choice_.lanes / choice_.panel_width;

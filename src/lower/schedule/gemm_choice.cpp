@@ -54,10 +54,13 @@ std::int64_t choose_tiles_per_block(const GemmShape& shape, const GemmChoice& ch
   if (choice.packing == Packing::whole && provably_lt(kMostTiles, tiles)) least = kFewestTilesOfMany;
   const double fitting = kRowBlockBytes / (estimate(shape.depth) * size_of(shape.dtype) * choice.rows);
   const std::int64_t most = std::clamp(static_cast<std::int64_t>(fitting), least, kMostTiles);
-  if (!tiles.is_constant()) return most;
+  constexpr std::int64_t kManyPanels = 16;
+  // A prompt of this many tiles reads each weight once.
+  constexpr std::int64_t kFewestTilesOfUnknown = 24;
+  if (!tiles.is_constant())
+    return shape.is_constant && provably_le(kManyPanels / 2, panels) ? std::max(most, kFewestTilesOfUnknown) : most;
 
   // Threads take equal numbers of tasks, so few panels need several blocks, equal and even in number.
-  constexpr std::int64_t kManyPanels = 16;
   constexpr std::int64_t kFewestTasks = 8;
   constexpr std::int64_t kFewestTilesToShare = 4;
   const std::int64_t count = std::max<std::int64_t>(tiles.constant(), 1);
@@ -113,9 +116,6 @@ GemmChoice choose_gemm(const GemmShape& shape, const Target& target) {
     choice.unrolled_steps = kLineSteps;
     choice.steps_by_panel = true;
   }
-  // A lone tile waits for memory, and the processor is slow to find several short streams by itself.
-  constexpr int kFetchDistance = 16;
-  if (shape.is_constant && provably_le(shape.rows, kTileRows)) choice.fetch_distance = kFetchDistance;
   choice.prefetches = choice.packing != Packing::none && choice.tiles_per_block > 1 && panels != 1;
   // Loading the right operand takes as long as the FMAs of so many rows.
   constexpr int kLoadingRows = 3;

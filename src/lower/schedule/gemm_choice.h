@@ -36,7 +36,7 @@ struct GemmChoice {
   int lanes = 1;
   int panel_width = 1;
   Packing packing = Packing::none;
-  /// A task multiplies one panel by so many tiles of rows.
+  /// A task multiplies one panel by so many tiles of rows; at most, where those are symbolic.
   std::int64_t tiles_per_block = 1;
   /// The steps along the depth that one iteration takes, and the most that need no loop.
   int unrolled_steps = 1;
@@ -47,8 +47,6 @@ struct GemmChoice {
   bool prefetches = false;
   /// The steps of one iteration go panel by panel, and not each across all panels.
   bool steps_by_panel = false;
-  /// How many steps ahead a tile fetches its own panels, or 0.
-  int fetch_distance = 0;
   /// See `Launch::work`.
   Size work;
 };
