@@ -145,9 +145,11 @@ def _to_json(tree: Tree, constants: list[str]) -> dict[str, Any]:
     context = None if kind is tuple else tree.context if tree.dict_keys() is None else tree.dict_keys()
     name = next((name for name, each in _BUILT_IN.items() if each is kind), None)
     if name is None:
-        from torch.utils._pytree import SUPPORTED_SERIALIZED_TYPES
+        from torch.utils._pytree import NO_SERIALIZED_TYPE_NAME_FOUND, SUPPORTED_SERIALIZED_TYPES
 
         name = SUPPORTED_SERIALIZED_TYPES[kind].serialized_type_name
+        # Every class that was registered with no name has this one.
+        name = kind.__qualname__ if name == NO_SERIALIZED_TYPE_NAME_FOUND else name
     text = json.dumps(context, default=repr)
     if json.loads(text) != (context if name in _BUILT_IN else _plain(context)):
         raise Error(
