@@ -268,7 +268,7 @@ class Function {
     for (std::size_t i = 0; i < objects.size(); ++i) {
       if (compiled_.inputs()[i].written && torch.is_tensor(objects[i])) written.append(objects[i]);
     }
-    if (written.size() > 0) torch.note_writes(written);
+    if (!written.empty()) torch.note_writes(written);
   }
 
   nb::object adopt_all(std::span<const TensorView> outputs, const DLPackExchangeAPI* exchange) const {
@@ -373,7 +373,8 @@ void bind_function(nb::module_& module) {
       .def(
           "wait_for_final_tier",
           [](const Function& self) {
-            const CompiledGraph compiled = self.compiled();
+            // Another thread may release it meanwhile.
+            const CompiledGraph compiled = self.compiled();  // NOLINT(performance-unnecessary-copy-initialization)
             const Unlocked unlocked;
             compiled.wait_for_final_tier();
           },

@@ -53,7 +53,7 @@ bool host_passes([[maybe_unused]] const CpuTest& test) {
 const std::optional<Target>& best_host() {
   static const auto& best = *new auto([]() -> std::optional<Target> {
     for (const InstructionSet set : {InstructionSet::avx512, InstructionSet::avx2, InstructionSet::neon}) {
-      const Target target{kHostTriple, level_of(set), set};
+      Target target{kHostTriple, level_of(set), set};
       const bool is_ours = target.triple.starts_with("aarch64") == (set == InstructionSet::neon);
       if (is_ours && std::ranges::all_of(cpu_tests_for(target), host_passes)) return target;
     }

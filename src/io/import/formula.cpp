@@ -74,7 +74,10 @@ class FormulaParser {
 
   /// A name, which may hold `also`.
   std::string word(char also = '_') {
-    const auto is_part = [&](unsigned char c) { return std::isalnum(c) != 0 || c == '_' || c > 127 || c == also; };
+    const auto is_part = [&](char c) {
+      const auto byte = static_cast<unsigned char>(c);
+      return std::isalnum(byte) != 0 || c == '_' || byte > 127 || c == also;
+    };
     if (rest_.empty() || !is_part(rest_[0])) refuse();
     return take(std::ranges::find_if_not(rest_, is_part) - rest_.begin());
   }

@@ -11,10 +11,10 @@ namespace tenfuse::ops {
 namespace {
 
 /// Argument 0 after `update`, which sees a 0-d one as 1-d.
-Buffer written(const Call& call, Writes update, MemoryFormat format = MemoryFormat::contiguous) {
+Buffer written(const Call& call, const Writes& update, MemoryFormat format = MemoryFormat::contiguous) {
   const Buffer x = call.tensor(0);
   const Buffer base = at_least_1d(x);
-  return reshape(updated(call.label(), base, std::move(update), strides_like(base, format)), x.sizes());
+  return reshape(updated(call.label(), base, update, strides_like(base, format)), x.sizes());
 }
 
 /// `x[..., mask] = number`, which needs no count of the true elements.
