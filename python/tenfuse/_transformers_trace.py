@@ -118,6 +118,8 @@ class Exporter:
         model = self._model
         with torch.no_grad():
             if not model.can_generate():
+                if model.config.is_encoder_decoder and "decoder_input_ids" in self._parameters:
+                    raise Error(f"{type(model).__name__} has a decoder but no `generate`; take a class that has one")
                 return {"encode": self._encoder(model)[0]}
             if not model.config.is_encoder_decoder:
                 return {"step": self._step(None)}

@@ -46,7 +46,7 @@ Value index_put(Call& call) {
   const Sizes r = inner_axes_for(picked.sizes());
   Writes update{.inner_axes = r, .target = picked.source(r), .value = element(values, r)};
   if (call.flag(3)) update.combine = Reducer::sum(x.dtype()).combine;
-  return written(call, std::move(update), MemoryFormat::preserve);
+  return written(call, update, MemoryFormat::preserve);
 }
 
 /// The writes of whole slices, for arguments `(self, dim, index)`. The value is still to be set.
@@ -78,13 +78,13 @@ Value index_add(Call& call) {
   const DType dtype = update.value.dtype();
   update.value = Reducer::product(dtype).combine(update.value, call.number(4, dtype));
   update.combine = Reducer::sum(dtype).combine;
-  return written(call, std::move(update));
+  return written(call, update);
 }
 
 Value index_fill(Call& call) {
   Writes update = slice_writes(call, Indices::Negative::from_the_end);
   update.value = call.number(3, call.tensor(0).dtype());
-  return written(call, std::move(update), MemoryFormat::preserve);
+  return written(call, update, MemoryFormat::preserve);
 }
 
 /// The writes of single elements, for arguments `(self, dim, index, src)`, where `src` may be a number.
