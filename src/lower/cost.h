@@ -10,6 +10,8 @@ inline constexpr int kCostLanes = 8;
 inline constexpr int kFewestLanes = 4;
 /// The linear form transposes blocks of this side in registers.
 inline constexpr int kTransposeBlock = 4;
+/// So many steps along memory read a whole line of the cache.
+inline constexpr int kLineSteps = 16;
 /// A processor starts two vector operations a cycle.
 inline constexpr double kOpCycles = 0.5;
 inline constexpr double kAccessCycles = 1.5;

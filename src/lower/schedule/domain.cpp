@@ -278,8 +278,8 @@ Stmt Scheduler::loops_for(IterationDomain domain) {
     return make_loops(domain.vars,
                       tile(var, along, domain, lanes, cost.math_calls > 0 ? 1 : std::max(kLineLanes / lanes, 1)));
   }
-  return make_loops(domain.vars, vectorize({along, domain.body}, lanes, interleaving(cost, summary.has_loops, target_),
-                                           domain.idempotent));
+  const int parts = domain.is_one_vector ? 1 : interleaving(cost, summary.has_loops, target_);
+  return make_loops(domain.vars, vectorize({along, domain.body}, lanes, parts, domain.idempotent));
 }
 
 }  // namespace tenfuse

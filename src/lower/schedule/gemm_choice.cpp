@@ -111,7 +111,6 @@ GemmChoice choose_gemm(const GemmShape& shape, const Target& target) {
   if (choice.packing == Packing::none && choice.rows == 1 && choice.lanes > target.lanes() &&
       provably_le(choice.lanes, shape.columns)) {
     // Rows that lie a power of two apart share a set of the cache, so a few at a time are read by whole lines.
-    constexpr int kLineSteps = 16;
     choice.panel_width = target.lanes();
     choice.unrolled_steps = kLineSteps;
     choice.steps_by_panel = true;

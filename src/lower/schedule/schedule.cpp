@@ -34,6 +34,17 @@ Stmt unroll_innermost(const Sizes& axes, Stmt step, std::int64_t most) {
   return step;
 }
 
+/// Whether a bound nest is dot products. Their operands lie across the vector, and are transposed a line at a time.
+bool sums_along_memory(const Nest& bound) {
+  const auto* product = bound.definition.as<Contraction>();
+  if (product == nullptr || product->inner_axes.size() != 1 || is_at_most(product->inner_axes[0], kMaxUnrolledTerms))
+    return false;
+  bool all = true;
+  for_each_load(bound,
+                [&](const Expr& load) { all &= stride_of(load->indices[0], product->inner_axes[0]) == Size(1); });
+  return all;
+}
+
 }  // namespace
 
 Stmt Scheduler::flat_body(const Group& group, const Expr& head) {
@@ -64,10 +75,9 @@ Stmt Scheduler::reduce_serially(const Nest& bound, const std::function<Stmt(cons
   const Buffer sum = arguments_.local(in_lanes ? "lanes" : "sum", bound.buffer.dtype(), {});
   if (in_lanes) return reduce_in_lanes(*reduction, sum.name(), LoopKind::serial, finish);
   if (reduction == nullptr) {
-    const auto over_terms = [](const Sizes& terms, Stmt step) {
-      // Dot products lie across the vector, and are then transposed in blocks.
-      if (terms.size() == 1 && !is_at_most(terms[0], kMaxUnrolledTerms))
-        return split({terms[0], std::move(step)}, kTransposeBlock, Tail::loop, LoopKind::unrolled).stmt;
+    const auto over_terms = [is_dot = sums_along_memory(bound)](const Sizes& terms, Stmt step) {
+      if (is_dot && terms.size() == 1)
+        return split({terms[0], std::move(step)}, kLineSteps, Tail::loop, LoopKind::unrolled).stmt;
       return unroll_innermost(terms, std::move(step), kMaxUnrolledTerms);
     };
     return sum_in_blocks(*bound.definition.as<Contraction>(), sum.name(), over_terms, finish);
@@ -122,6 +132,7 @@ Scheduled Scheduler::schedule_flat(const Group& group) {
   if (first.gemm) return schedule_gemm(*this, group);
   Size work = elements_of(group.vars);
   Stmt body;
+  bool is_one_vector = false;
   if (first.is_pointwise()) {
     body = flat_body(group);
     work = work_of(work, cost_of(body).cycles);
@@ -130,10 +141,11 @@ Scheduled Scheduler::schedule_flat(const Group& group) {
     work = work_of(work * elements_of(inner_axes_of(first.definition)),
                    cost_of(term_of(bound.definition)).cycles + kOpCycles);
     if (const auto streamed = stream_columns(group, bound)) return {parallelize(*streamed, work), work};
+    is_one_vector = sums_along_memory(bound);
     body = reduce_serially(bound, [&](const Expr& result) { return flat_body(group, result); });
   }
   if (group.vars.empty()) return {body, work};
-  return {parallelize(loops_for({group.vars, body, !group.in_place}), work), work, true};
+  return {parallelize(loops_for({group.vars, body, !group.in_place, is_one_vector}), work), work, true};
 }
 
 Scheduled Scheduler::schedule_scan(const Group& group) {

@@ -22,6 +22,8 @@ struct IterationDomain {
   Stmt body;
   /// Running an iteration twice changes nothing.
   bool idempotent = true;
+  /// Each lane is a stream of its own, and more than a vector of those would defeat the prefetcher.
+  bool is_one_vector = false;
 };
 
 /// Merges the neighbouring variables that every index walks as one. The order of the iterations stays.
