@@ -62,7 +62,6 @@ void bind_model(nb::module_& module) {
       .def(nb::init<const Model&>())
       .def_ro("graph", &Model::graph)
       .def_rw("state", &Model::state, nb::rv_policy::copy)
-      .def_rw("state_keys", &Model::state_keys)
       .def_rw("inputs", &Model::inputs)
       .def_rw("argument_names", &Model::argument_names)
       .def_rw("outputs", &Model::outputs)

@@ -201,8 +201,9 @@ class Compiled(_core.Function):
         return model
 
     def _redirect(self, /, *args: Any, **kwargs: Any) -> Any:
-        names = [name for name in self._names if name not in self._places]
-        signature = self._signature or Signature(dict.fromkeys(names, Leaf()), {}, Leaf())
+        signature = self._signature
+        if not signature:
+            signature = Signature({name: Leaf() for name in self._names if name not in self._places}, {}, Leaf())
         leaves, forms = signature.flatten(args, kwargs)
         if forms:
             raise Error(f"{forms[0]}, unlike in the example; compile the model with an example like this call")

@@ -54,7 +54,6 @@ class Model:
     def __init__(self, source: Graph | Model, /) -> None: ...
     graph: Graph
     state: dict[str, Tensor]
-    state_keys: dict[str, str]
     inputs: Structure
     argument_names: list[str]
     outputs: Structure

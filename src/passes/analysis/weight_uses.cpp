@@ -31,25 +31,24 @@ bool transposes(const Node& node) {
 
 bool follow(const Value& value, bool is_transposed, int depth, WeightUses& uses) {
   constexpr int kMostViews = 8;
-  return depth < kMostViews &&
-         std::ranges::all_of(
-             value.uses(),
-             [&](const ir::Use& use) {
-               const Node& node = *use.user;
-               if (const std::optional<int> axis = column_axis_of(use)) {
-                 const int own = is_transposed ? 1 - *axis : *axis;
-                 return std::exchange(uses.column_axis, own).value_or(own) == own;
-               }
-               if (is_any(node, {"aten::embedding", "aten::sym_size", "aten::_assert_tensor_metadata"}))
-                 return use.index == 0;
-               const bool flips = transposes(node);
-               return (flips ||
-                       is_any(node, {"aten::detach", "aten::alias", "aten::slice", "aten::chunk", "aten::split",
-                                     "aten::split_with_sizes", ir::kListUnpack, ir::kListConstruct})) &&
-                      std::ranges::all_of(node.outputs(), [&](const Value* view) {
-                        return follow(*view, is_transposed != flips, depth + 1, uses);
-                      });
-             });
+  if (depth >= kMostViews) return false;
+  for (const ir::Use& use : value.uses()) {
+    const Node& node = *use.user;
+    if (const std::optional<int> axis = column_axis_of(use)) {
+      const int own = is_transposed ? 1 - *axis : *axis;
+      if (std::exchange(uses.column_axis, own).value_or(own) != own) return false;
+    } else if (is_any(node, {"aten::embedding", "aten::sym_size", "aten::_assert_tensor_metadata"})) {
+      if (use.index != 0) return false;
+    } else {
+      const bool flips = transposes(node);
+      if (!flips && !is_any(node, {"aten::detach", "aten::alias", "aten::slice", "aten::chunk", "aten::split",
+                                   "aten::split_with_sizes", ir::kListUnpack, ir::kListConstruct}))
+        return false;
+      for (const Value* view : node.outputs())
+        if (!follow(*view, is_transposed != flips, depth + 1, uses)) return false;
+    }
+  }
+  return true;
 }
 
 }  // namespace
