@@ -33,6 +33,7 @@ struct Results {
   double unfused_seconds = 0;
   int threads = 1;
   std::vector<KernelTime> kernels;
+  std::vector<QuantizedWeight> quantized;
 };
 
 constexpr int kRounds = 15;
@@ -115,6 +116,7 @@ Results measure(const BenchOptions& options) {
   source.options.caching = Caching::off;
   const CompiledGraph fused = compile(source.model.graph, source.options);
   results.compile_seconds = stopwatch.seconds() - results.load_seconds;
+  results.quantized = fused.quantized_weights();
   source.options.fuse = false;
   const CompiledGraph unfused = compile(source.model.graph, source.options);
   fused.wait_for_final_tier();
@@ -171,6 +173,9 @@ void print_table(const Results& results, Backend backend) {
     fmt::print("{:5.1f}%  {:>9}  {:5}  {}\n", 100 * kernel.share, duration(kernel.step.seconds), kernel.calls,
                kernel.step.ops.empty() ? kernel.step.kernel : tally(kernel.step.ops));
   }
+  if (!results.quantized.empty()) fmt::print("\nquantized weights\n");
+  for (const auto& [name, format, sizes] : results.quantized)
+    fmt::print("  {}[{}]  {}\n", format, fmt::join(sizes, ", "), name);
 }
 
 void print_json(const Results& results, Backend backend) {
@@ -183,14 +188,18 @@ void print_json(const Results& results, Backend backend) {
                        {"seconds", kernel.step.seconds},
                        {"share", kernel.share}});
   }
+  auto quantized = nlohmann::ordered_json::array();
+  for (const auto& [name, format, sizes] : results.quantized)
+    quantized.push_back({{"name", name}, {"format", format}, {"sizes", sizes}});
   const nlohmann::ordered_json report = {{"backend", name_of(backend)},
                                          {"threads", results.threads},
                                          {"load_seconds", results.load_seconds},
                                          {"compile_seconds", results.compile_seconds},
                                          {"call_seconds", results.call_seconds},
                                          {"unfused_seconds", results.unfused_seconds},
-                                         {"kernels", kernels}};
-  fmt::print("{}\n", report.dump(2));
+                                         {"kernels", kernels},
+                                         {"quantized", quantized}};
+  fmt::print("{}\n", report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));
 }
 
 }  // namespace

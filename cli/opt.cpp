@@ -28,9 +28,10 @@ void opt(const OptOptions& options) {
   }
   Graph& graph = source.model.graph;
   if (options.source.passes.empty()) {
-    optimize(graph, pass_options);
+    optimize(graph, pass_options, options.source.quantize);
   } else {
     run_passes(graph, options.source.passes, pass_options);
+    passes::quantize(graph, options.source.quantize, pass_options);
   }
   fmt::print("{}", graph.str());
 }

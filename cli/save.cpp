@@ -11,6 +11,7 @@ struct SaveOptions {
   std::vector<std::string> graphs;
   std::string output;
   std::string input;
+  Quantize quantize = Quantize::none;
   bool exact = false;
   bool accept_rounded = false;
 };
@@ -27,7 +28,8 @@ void save_module(const SaveOptions& given) {
     }
   }
   // Compiling proves that the file will load.
-  CompileOptions options{.pass_options = {.exact = given.exact}, .progress = terminal_progress()};
+  CompileOptions options{
+      .pass_options = {.exact = given.exact}, .progress = terminal_progress(), .quantize = given.quantize};
   if (!given.input.empty()) options.pass_options.examples = load_tensors(given.input, load);
   Module(std::move(models), options).save(given.output);
   end_progress();
@@ -41,6 +43,7 @@ void add_save(CLI::App& program) {
   command.required("GRAPH", "FILE", options->graphs, "Each entry point, which is named after its file");
   command.required("-o,--output", "M.tenfuse", options->output, "The module's file");
   command.text("-i,--input", "IN.safetensors", options->input, "The weights and types that IR text leaves open");
+  add_quantize(command, options->quantize);
   command.flag("--exact", options->exact, "Leave out the rewrites that round differently, wherever it is loaded");
   command.flag("--accept-rounded", options->accept_rounded,
                "Take constants that PyTorch printed with too few digits as they stand");

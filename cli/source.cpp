@@ -28,9 +28,14 @@ void SourceOptions::add_to(Command& command) {
   command.text("--entry", "NAME", entry, "The entry point, of a module that has several");
   command.text("-i,--input", "IN.safetensors", input, "Inputs and weights by name; they also fill in missing types");
   command.text("--passes", "A,B=ARG,...", passes, "Passes to run first; `tenfuse opt --help` lists them");
+  add_quantize(command, quantize);
   command.flag("--exact", exact, "Leave out the rewrites that round differently");
   command.flag("--accept-rounded", accept_rounded,
                "Take constants that PyTorch printed with too few digits as they stand");
+}
+
+void add_quantize(Command& command, Quantize& format) {
+  command.choice("--quantize", format, kQuantizeFormats, "Round the large weights, and run their layers on integers");
 }
 
 std::string_view without_number(std::string_view name) {
@@ -49,6 +54,7 @@ Source load_source(const SourceOptions& given) {
                                [&](const std::string& each) { return each == name || without_number(each) == name; });
   };
   source.options.passes = given.passes;
+  source.options.quantize = given.quantize;
   source.options.pass_options.exact = given.exact || source.model.exact;
   if (!given.input.empty()) source.options.pass_options.examples = load_tensors(given.input, load);
   source.options.progress = terminal_progress();

@@ -12,6 +12,7 @@ struct SourceOptions {
   std::string entry;
   std::string input;
   std::string passes;
+  Quantize quantize = Quantize::none;
   bool exact = false;
   bool accept_rounded = false;
 
@@ -25,6 +26,8 @@ struct Source {
   /// With the passes, the tensors of `--input` as examples, and progress on a terminal.
   CompileOptions options;
 };
+
+void add_quantize(Command& command, Quantize& format);
 
 /// "x" for "x.1", which a tensor of that name also serves for.
 std::string_view without_number(std::string_view name);

@@ -34,7 +34,7 @@ void run_first_passes(Graph& graph, const CompileOptions& options) {
 void run_all_passes(Graph& graph, const CompileOptions& options) {
   report(options, "optimising the graph");
   run_first_passes(graph, options);
-  optimize(graph, options.pass_options);
+  optimize(graph, options.pass_options, options.quantize);
 }
 
 TensorProgram meaning_of(const Graph& graph, const CompileOptions& options) {
@@ -90,7 +90,8 @@ CompiledGraph compile(Graph graph, const CompileOptions& options) {
     const Plan plan = plan_of(graph, options, Target::host());
     std::vector<Place> places;
     for (const ir::Value* input : ir_of(graph).inputs()) places.push_back(ir_of(graph).place_of(input));
-    return CompiledGraph(std::make_shared<const jit::Executable>(plan, options, std::move(places)));
+    return CompiledGraph(
+        std::make_shared<const jit::Executable>(plan, options, std::move(places), quantized_weights_of(graph)));
   });
 }
 
@@ -143,9 +144,14 @@ std::string show(Graph graph, ShowStage stage, const CompileOptions& options, co
 
 std::vector<Tensor> run_reference(Graph graph, const std::vector<Tensor>& inputs, const CompileOptions& options) {
   return as_a_compile([&] {
-    run_first_passes(graph, options);
-    prepare(graph, options.pass_options);
-    return ops::run_reference(meaning_of(graph, options), inputs);
+    if (options.quantize == Quantize::none) {
+      run_first_passes(graph, options);
+      prepare(graph, options.pass_options);
+      return ops::run_reference(meaning_of(graph, options), inputs);
+    }
+    // A last bit before a layer can move its rounded input by a whole step, so all before it must be the same.
+    run_all_passes(graph, options);
+    return ops::run_reference(meaning_of(graph, options), inputs, MathLibrary::own);
   });
 }
 

@@ -261,6 +261,9 @@ Shape CompiledGraph::sizes_for(const std::vector<Tensor>& inputs) const {
   const std::int64_t* values = executable_->signature().bind(Views(inputs).get(), scratch.data());
   return {values, values + symbols().size()};
 }
+const std::vector<QuantizedWeight>& CompiledGraph::quantized_weights() const {
+  return executable_->quantized_weights();
+}
 double CompiledGraph::work() const { return executable_->work(); }
 
 std::vector<Tensor> CompiledGraph::operator()(const std::vector<Tensor>& inputs, int threads) const {

@@ -8,12 +8,14 @@
 
 namespace tenfuse::jit {
 
-Executable::Executable(const Plan& plan, const CompileOptions& options, std::vector<Place> places)
+Executable::Executable(const Plan& plan, const CompileOptions& options, std::vector<Place> places,
+                       std::vector<QuantizedWeight> quantized_weights)
     : signature_(plan, std::move(places)),
       threads_(options.threads),
       pool_(options.pool),
       workspace_bytes_(signature_.program().add(plan.workspace_bytes)),
-      writes_an_input_(std::ranges::any_of(plan.inputs, &PlanInput::written)) {
+      writes_an_input_(std::ranges::any_of(plan.inputs, &PlanInput::written)),
+      quantized_weights_(std::move(quantized_weights)) {
   check_thread_count(threads_);
   const CodeOptions code{options.backend, options.caching, threads_, options.progress};
   kernels_ = compile_launches(plan, launches_in(plan.steps), code);

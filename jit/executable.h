@@ -10,10 +10,12 @@ namespace tenfuse::jit {
 class Executable {
  public:
   /// `places` tell where the inputs are declared.
-  Executable(const Plan& plan, const CompileOptions& options, std::vector<Place> places = {});
+  Executable(const Plan& plan, const CompileOptions& options, std::vector<Place> places = {},
+             std::vector<QuantizedWeight> quantized_weights = {});
 
   const Signature& signature() const { return signature_; }
   double work() const { return work_; }
+  const std::vector<QuantizedWeight>& quantized_weights() const { return quantized_weights_; }
   bool writes_an_input() const { return writes_an_input_; }
 
   /// `buffers` are the inputs and then the outputs, and `values` come from the signature.
@@ -80,6 +82,7 @@ class Executable {
   std::size_t most_buffers_ = 0;
   double work_ = 0;
   bool writes_an_input_;
+  std::vector<QuantizedWeight> quantized_weights_;
 };
 
 }  // namespace tenfuse::jit

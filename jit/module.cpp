@@ -8,6 +8,7 @@
 #include "core/stack.h"
 #include "io/import/weights.h"
 #include "jit/packing.h"
+#include "jit/quantized_weights.h"
 #include "jit/shared_weights.h"
 
 namespace tenfuse {
@@ -42,11 +43,13 @@ void lift_state(Model& model, const NamedTensors& state) {
 
 }  // namespace
 
-void link_models(Models& models) {
+void link_models(Models& models, const CompileOptions& options) {
   const NamedTensors written = state_of(models);
   std::vector<Graph*> graphs;
   for (auto& [entry, model] : models) {
     if (models.size() > 1) lift_state(model, written);
+    model.exact |= options.pass_options.exact;
+    with_stack(kCompilerStackBytes, [&model = model, &options] { jit::settle_quantized_weights(model, options); });
     if (!std::exchange(model.is_packed, true)) graphs.push_back(&model.graph);
   }
   NamedTensors state = state_of(models);
@@ -86,13 +89,13 @@ Module::Module(Models models, const CompileOptions& options) {
     if (!options.pass_options.examples.empty())
       passes::annotate_input_shapes(model.graph, options.pass_options.examples);
     if (!options.passes.empty()) run_passes(model.graph, options.passes, options.pass_options);
-    model.exact |= options.pass_options.exact;
   }
-  link_models(models);
+  link_models(models, options);
   const auto shared = std::make_shared<Shared>(Shared{std::move(models)});
   for (const auto& [name, model] : shared->models) {
     CompileOptions own = options;
     own.passes.clear();
+    own.quantize = Quantize::none;
     own.pass_options.exact = model.exact;
     Shared::Entry entry{compile(model.graph, own)};
     for (const InputInfo& input : entry.compiled.inputs()) {

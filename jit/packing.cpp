@@ -15,7 +15,7 @@
 namespace tenfuse {
 namespace {
 
-constexpr std::string_view kFromPanels = "tenfuse::from_panels";
+using passes::kFromPanels;
 
 Shape sizes_in_panels(const Tensor& weight, int axis) {
   const int width = panel_width_for(weight.dtype());
@@ -56,6 +56,7 @@ void move_elements(const Tensor& weight, const Tensor& panels, int axis, Directi
 void move_elements(const Tensor& weight, const Tensor& panels, int axis, Direction direction) {
   poll_interrupt();
   switch (size_of(weight.dtype())) {
+    case 1: return move_elements<std::uint8_t>(weight, panels, axis, direction);
     case 2: return move_elements<std::uint16_t>(weight, panels, axis, direction);
     case 4: return move_elements<std::uint32_t>(weight, panels, axis, direction);
     default: return move_elements<std::uint64_t>(weight, panels, axis, direction);
@@ -63,9 +64,9 @@ void move_elements(const Tensor& weight, const Tensor& panels, int axis, Directi
 }
 
 bool can_pack(const Tensor& weight, int axis) {
-  return is_float(weight.dtype()) && weight.sizes().size() >= 2 && std::cmp_less(axis, weight.sizes().size()) &&
-         weight.sizes()[axis] >= panel_width_for(weight.dtype()) && weight.numel() > 0 &&
-         is_dense(weight.sizes(), weight.strides());
+  return weight.dtype() != DType::boolean && !weight.quantization() && weight.sizes().size() >= 2 &&
+         std::cmp_less(axis, weight.sizes().size()) && weight.sizes()[axis] >= panel_width_for(weight.dtype()) &&
+         weight.numel() > 0 && is_dense(weight.sizes(), weight.strides());
 }
 
 Tensor copy_into(jit::WeightArena& arena, const Tensor& tensor) {
@@ -138,7 +139,10 @@ class Packer {
     const Tensor* values = node.is(ir::kConstant) ? node.output()->constant()->as<Tensor>() : nullptr;
     if (values == nullptr) return;
     Weight& weight = weights_.emplace_back(Weight{&node, *values});
-    if (values->numel() * size_of(values->dtype()) < kLargeWeightBytes) return;
+    // Bytes count as the floats that they stand for. Words and their scales exist only to be packed.
+    const int bytes = size_of(values->dtype()) == 1 ? size_of(DType::float32) : size_of(values->dtype());
+    const bool are_words = is_integer(values->dtype()) && size_of(values->dtype()) > 1;
+    if (values->numel() * bytes < kLargeWeightBytes && !are_words) return;
     const auto uses = passes::uses_of_weight(*node.output());
     if (!uses || !can_pack(*values, uses->column_axis.value_or(0))) return;
     weight.axis = uses->column_axis;

@@ -103,6 +103,10 @@ Parts Selector::vector_integer(const Instruction& x) {
     switch (x.op) {
       case Op::add: return out_.commutative(wide ? Inst::kIdVpaddq : Inst::kIdVpaddd, a, b);
       case Op::sub: return out_.binary(subtract, a, b);
+      case Op::dot2:
+        return out_.commutative(Inst::kIdVpaddd, held_[x.c].parts[part], out_.commutative(Inst::kIdVpmaddwd, a, b));
+      case Op::dot2_twice:
+        return out_.commutative(Inst::kIdVpaddw, held_[x.c].parts[part], out_.binary(Inst::kIdVpmaddubsw, a, b));
       case Op::mul: return wide ? multiply_wide(a, b) : out_.commutative(Inst::kIdVpmulld, a, b);
       case Op::neg: return out_.binary(subtract, out_.splat(0, 4, a.bytes), a);
       case Op::abs:

@@ -15,6 +15,7 @@ bool is_signed(DType dtype) { return dtype != DType::uint8 && dtype != DType::bo
 }  // namespace
 
 llvm::Value* KernelEmitter::emit_compute(const Instruction& x) {
+  if (is_dot(x.op)) return emit_dot(x);
   Value* a = value_of(x.a);
   Value* b = value_of(x.b);
   Value* c = value_of(x.c);

@@ -13,7 +13,7 @@ namespace tenfuse::codegen {
 
 class KernelEmitter {
  public:
-  KernelEmitter(const linear::Function& source, llvm::Function& function, InstructionSet instruction_set);
+  KernelEmitter(const linear::Function& source, llvm::Function& function, const Target& target);
 
   void run();
 
@@ -59,6 +59,9 @@ class KernelEmitter {
   Value* integer_operation(Op op, bool is_signed, Value* a, Value* b, Value* c);
   Value* emit_any(Value* mask, int lanes);
 
+  // dot.cpp
+  Value* emit_dot(const Instruction& x);
+
   // locals.cpp
   void place_locals();
   bool is_in_cells(const Instruction& access) const;
@@ -84,7 +87,8 @@ class KernelEmitter {
 
   const linear::Function& source_;
   llvm::Function& function_;
-  InstructionSet instruction_set_;
+  const Target& target_;
+  InstructionSet instruction_set_ = target_.instruction_set;
   llvm::IRBuilder<> builder_;
 
   std::vector<Value*> values_;

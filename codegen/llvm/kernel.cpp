@@ -1,7 +1,6 @@
 // A kernel's frame: its arguments, values and control flow.
 
 #include <llvm/IR/Dominators.h>
-#include <llvm/IR/InstIterator.h>
 #include <llvm/IR/IntrinsicInst.h>
 #include <llvm/IR/IntrinsicsX86.h>
 #include <llvm/IR/MDBuilder.h>
@@ -44,7 +43,7 @@ llvm::Function* add_kernel(llvm::Module& module, const Machine& machine, const l
   for (const auto& [argument, label] : llvm::zip(kernel->args(), std::array{"buffers", "symbols", "begin", "end"})) {
     argument.setName(label);
   }
-  KernelEmitter(function, *kernel, machine.target().instruction_set).run();
+  KernelEmitter(function, *kernel, machine.target()).run();
   return kernel;
 }
 
@@ -56,10 +55,10 @@ llvm::GlobalVariable* add_data(llvm::Module& module, std::string_view bytes) {
   return data;
 }
 
-KernelEmitter::KernelEmitter(const linear::Function& source, llvm::Function& function, InstructionSet instruction_set)
+KernelEmitter::KernelEmitter(const linear::Function& source, llvm::Function& function, const Target& target)
     : source_(source),
       function_(function),
-      instruction_set_(instruction_set),
+      target_(target),
       builder_(llvm::BasicBlock::Create(function.getContext(), "entry", &function)),
       values_(source.instructions.size()),
       mask_dtypes_(source.instructions.size(), DType::int32),
@@ -78,9 +77,9 @@ void KernelEmitter::run() {
   }
   if (has_streamed_) builder_.CreateIntrinsic(llvm::Intrinsic::x86_sse_sfence, {});
   builder_.CreateRet(builder_.CreateLoad(builder_.getInt32Ty(), status_));
+  if (instruction_set_ != InstructionSet::neon) pin_tile_operands();
   llvm::DominatorTree dominators(function_);
   llvm::PromoteMemToReg(variables_, dominators);
-  if (instruction_set_ != InstructionSet::neon) pin_tile_operands();
 }
 
 /// x86's instruction selector moves loads from neighbouring addresses together, and the next step's operands then
@@ -89,22 +88,29 @@ void KernelEmitter::pin_tile_operands() {
   // A lower tile has registers to spare.
   constexpr int kRows = 3;
   const std::vector<Instruction>& code = source_.instructions;
-  llvm::SmallPtrSet<const Value*, 32> steps;
+  std::vector<bool> is_step(code.size());
   for (const Instruction& x : code) {
     if (x.code != Code::store || code[x.a].code != Code::local || !source_.locals[code[x.a].immediate].is_tile)
       continue;
     // Each step adds to its third operand, or is masked by a select.
-    for (Id id = x.c; code[id].code == Code::compute && code[id].c != kNone;) {
-      if (!steps.insert(values_[id]).second) break;
+    for (Id id = x.c; code[id].code == Code::compute && code[id].c != kNone && !is_step[id];) {
+      is_step[id] = true;
       id = code[id].op == Op::select ? code[id].b : code[id].c;
     }
   }
-  for (llvm::Instruction& instruction : llvm::instructions(function_)) {
-    auto* load = llvm::dyn_cast<llvm::LoadInst>(&instruction);
-    if (load != nullptr && load->getType()->isVectorTy() && load->hasNUsesOrMore(kRows) &&
-        llvm::all_of(load->users(), [&](const llvm::User* user) { return steps.contains(user); })) {
-      load->setVolatile(true);
+  std::vector<int> steps(code.size());
+  std::vector<bool> has_other_users(code.size());
+  for (Id id = 0; id < std::ssize(code); ++id) {
+    for (const Id operand : {code[id].a, code[id].b, code[id].c}) {
+      if (operand == kNone) continue;
+      ++steps[operand];
+      if (!is_step[id]) has_other_users[operand] = true;
     }
+  }
+  for (Id id = 0; id < std::ssize(code); ++id) {
+    const Instruction& x = code[id];
+    if (x.code != Code::load || x.lanes == 1 || is_in_cells(x) || steps[id] < kRows || has_other_users[id]) continue;
+    if (auto* load = llvm::dyn_cast<llvm::LoadInst>(values_[id])) load->setVolatile(true);
   }
 }
 

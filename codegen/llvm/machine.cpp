@@ -14,6 +14,7 @@
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
+#include <llvm/TargetParser/AArch64TargetParser.h>
 #include <llvm/TargetParser/X86TargetParser.h>
 
 #include "core/cpu_features.h"
@@ -158,8 +159,13 @@ std::string Machine::emit(llvm::Module& module, Output output) {
 tenfuse::Target tenfuse::Target::named(const std::string& triple, const std::string& cpu) {
   const std::string full = triple.empty() ? kHostTriple : triple;
   const std::string architecture = full.substr(0, full.find('-'));
-  if (architecture == "aarch64" || architecture == "arm64")
-    return {full, cpu.empty() ? "generic" : cpu, InstructionSet::neon};
+  if (architecture == "aarch64" || architecture == "arm64") {
+    Target target{full, cpu.empty() ? "generic" : cpu, InstructionSet::neon};
+    if (const auto known = llvm::AArch64::parseCpu(target.cpu);
+        known && known->getImpliedExtensions().test(llvm::AArch64::AEK_DOTPROD))
+      target.features = {Feature::dotprod};
+    return target;
+  }
   if (architecture != "x86_64")
     fail("unknown target '{}': expected a triple for x86_64 or aarch64, such as aarch64-linux-gnu", full);
   const std::string name = cpu.empty() ? level_of(InstructionSet::avx2) : cpu;
@@ -168,8 +174,12 @@ tenfuse::Target tenfuse::Target::named(const std::string& triple, const std::str
   llvm::StringMap<bool> implied;
   for (const llvm::StringRef feature : own) llvm::X86::updateImpliedFeatures(feature, implied[feature] = true, implied);
   // Every processor with one of these has the rest of its level.
-  if (implied["avx512bw"]) return {full, name, InstructionSet::avx512};
-  if (implied["avx2"]) return {full, name, InstructionSet::avx2};
+  if (implied["avx2"]) {
+    Target target{full, name, implied["avx512bw"] ? InstructionSet::avx512 : InstructionSet::avx2};
+    if (const Feature feature = dot4_feature_of(target.instruction_set); implied[name_of(feature)])
+      target.features = {feature};
+    return target;
+  }
   fail(
       "unknown CPU '{}' for {}: expected LLVM's name for one with AVX2, such as x86-64-v3, x86-64-v4, haswell or "
       "znver4",

@@ -9,7 +9,9 @@ import tenfuse.transformers
 NAME = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 tokenizer = transformers.AutoTokenizer.from_pretrained(NAME)
-fast = tenfuse.transformers.compile(transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype="float32"), 8192)
+model = transformers.AutoModelForCausalLM.from_pretrained(NAME, dtype="float32")
+fast = tenfuse.transformers.compile(model, max_length=8192, quantize="int8")
+del model
 streamer = transformers.TextStreamer(tokenizer, skip_prompt=True, skip_special_tokens=True)
 
 messages = []

@@ -64,6 +64,7 @@ struct CompileOptions {
   std::string passes;
   PassOptions pass_options;
   ProgressHandler progress;
+  Quantize quantize = Quantize::none;
 };
 
 struct InputInfo {
@@ -124,6 +125,7 @@ class TENFUSE_API CompiledGraph {
   Shape sizes_for(const std::vector<Tensor>& inputs) const;
   /// Roughly the cycles of one call on one thread, with middling values for the symbols.
   double work() const;
+  const std::vector<QuantizedWeight>& quantized_weights() const;
 
   /// The outputs' memory comes from a pool, and returns there.
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs, int threads = 0) const;

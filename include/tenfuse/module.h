@@ -10,9 +10,10 @@ namespace tenfuse {
 /// Makes entry points of the models. A buffer that one of them changes becomes state in all that have its key, with the
 /// value that the first has. Each large weight is packed for its matrix product and kept in that form alone, and equal
 /// weights are one copy in the process. The state must be copied before it is written.
-TENFUSE_API void link_models(Models& models);
+/// Of the options, it takes `quantize`, `exact`, the ops and the threads.
+TENFUSE_API void link_models(Models& models, const CompileOptions& options = {});
 
-/// The graph with its weights as they were before `link_models`.
+/// The graph with its weights as they were before `link_models` packed them. What it quantized stays so.
 TENFUSE_API Graph unpack_weights(Graph graph);
 
 /// Compiled entry points, and one state. Threads may call it at once unless it has state; each then takes a `fork`.

@@ -14,6 +14,23 @@ namespace tenfuse {
 
 class OpTable;
 
+/// What to round a model's large weights to. docs/numerics.md has the formats.
+enum class Quantize : std::uint8_t { none, int8, int4 };
+
+/// By the names that the command and Python take.
+inline const std::vector<std::pair<std::string, Quantize>> kQuantizeFormats = {{"int8", Quantize::int8},
+                                                                               {"int4", Quantize::int4}};
+
+/// A weight that `quantize` has rounded.
+struct QuantizedWeight {
+  /// Its key; or those of the matrices that it was computed from, joined by "+".
+  std::string name;
+  std::string format;
+  Shape sizes;
+};
+
+TENFUSE_API std::vector<QuantizedWeight> quantized_weights_of(const Graph& graph);
+
 struct PassOptions {
   /// Null for the built-in ops.
   const OpTable* ops = nullptr;
@@ -27,6 +44,9 @@ struct PassOptions {
 
 /// The standard pipeline, which compiling runs. Throws `Error` if the graph cannot be compiled.
 TENFUSE_API bool optimize(Graph& graph, const PassOptions& options = {});
+
+/// The same, with `passes::quantize` in it.
+TENFUSE_API bool optimize(Graph& graph, const PassOptions& options, Quantize format);
 
 /// Runs passes by name, as in "peephole,trim=2".
 TENFUSE_API bool run_passes(Graph& graph, std::string_view passes, const PassOptions& options = {});
@@ -77,6 +97,9 @@ TENFUSE_API bool cse(Graph& graph, const PassOptions& options = {});
 TENFUSE_API bool merge_linears(Graph& graph, const PassOptions& options = {});
 TENFUSE_API bool fold_constants(Graph& graph, const PassOptions& options = {});
 TENFUSE_API bool fold_batch_norm(Graph& graph, const PassOptions& options = {});
+TENFUSE_API bool fuse_dequantize(Graph& graph, const PassOptions& options = {});
+/// Rounds the constant weights of the layers where that pays.
+TENFUSE_API bool quantize(Graph& graph, Quantize format, const PassOptions& options = {});
 
 }  // namespace passes
 }  // namespace tenfuse

@@ -24,10 +24,21 @@ ShowStage stage_named(const std::string& name) {
   throw nb::value_error(("the stage must be one of " + known + "not '" + name + "'").c_str());
 }
 
-std::string show_stage(const Graph& graph, const std::string& stage, const std::string& triple,
-                       const std::string& cpu) {
+Quantize format_named(nb::handle name) {
+  if (name.is_none()) return Quantize::none;
+  for (const auto& [word, format] : kQuantizeFormats) {
+    if (name.equal(nb::str(word.c_str()))) return format;
+  }
+  throw nb::value_error(
+      (std::string("quantize must be 'int8', 'int4' or None, not ") + nb::repr(name).c_str()).c_str());
+}
+
+std::string show_stage(const Graph& graph, const std::string& stage, const std::string& triple, const std::string& cpu,
+                       nb::handle quantize) {
+  const CompileOptions options{.quantize = format_named(quantize)};
+  const Unlocked unlocked;
   const bool is_host = triple.empty() && cpu.empty();
-  return show(graph, stage_named(stage), {}, is_host ? std::nullopt : std::optional(Target::named(triple, cpu)));
+  return show(graph, stage_named(stage), options, is_host ? std::nullopt : std::optional(Target::named(triple, cpu)));
 }
 
 Graph with_examples(Graph graph, const nb::dict& examples) {
@@ -76,11 +87,20 @@ void bind_model(nb::module_& module) {
       Slow());
   module.def(
       "link_models",
-      [](Models models) {
-        link_models(models);
+      [](Models models, bool exact, nb::handle quantize) {
+        const CompileOptions options{.pass_options = {.exact = exact}, .quantize = format_named(quantize)};
+        const Unlocked unlocked;
+        link_models(models, options);
         return models;
       },
-      Slow());
+      "models"_a, "exact"_a = false, "quantize"_a = nb::none());
+  module.def("check_quantize", [](nb::handle quantize) { format_named(quantize); }, "quantize"_a.none());
+  module.def("quantized_weights_of", [](const Graph& graph) {
+    nb::list weights;
+    for (const auto& [name, format, sizes] : quantized_weights_of(graph))
+      weights.append(nb::make_tuple(name, format, sizes));
+    return weights;
+  });
   module.def("save_models", [](const Path& path, const Models& models) { save_models(path, models); }, Slow());
   module.def("unpack_weights", &unpack_weights, Slow());
   module.def("weights_of", [](const Graph& graph) { return graph.weights({.max_elements = 0}); });
@@ -110,13 +130,18 @@ void bind_graph(nb::module_& module) {
       .def("with_examples", with_examples, "examples"_a, "Takes the inputs' types, and a module's weights, by name.")
       .def("run_passes", after_passes, "passes"_a = nb::none(), Slow(),
            "The graph after passes such as 'peephole,trim=2', or else after the standard pipeline.")
-      .def("show", show_stage, "stage"_a = "loops", nb::kw_only(), "target"_a = "", "cpu"_a = "", Slow(),
+      .def("show", show_stage, "stage"_a = "loops", nb::kw_only(), "target"_a = "", "cpu"_a = "",
+           "quantize"_a = nb::none(),
            "What the compiler makes of the graph, at a stage such as 'fusion', 'loops' or 'asm'.")
       .def(
           "save_object",
           [](const Graph& self, const Path& path, const std::string& name, const std::string& triple,
-             const std::string& cpu) { compile_object(self, name, Target::named(triple, cpu)).save(path); },
-          "path"_a, nb::kw_only(), "name"_a = "model", "target"_a = "", "cpu"_a = "", Slow(),
+             const std::string& cpu, nb::handle quantize) {
+            const CompileOptions options{.quantize = format_named(quantize)};
+            const Unlocked unlocked;
+            compile_object(self, name, Target::named(triple, cpu), options).save(path);
+          },
+          "path"_a, nb::kw_only(), "name"_a = "model", "target"_a = "", "cpu"_a = "", "quantize"_a = nb::none(),
           "Compiles ahead of time to an object file, and writes its C header beside it.")
       .def("__getstate__",
            [](const Graph& self) {

@@ -11,11 +11,12 @@ from torch._functorch._aot_autograd.schemas import OutputType
 from torch._functorch.aot_autograd import make_boxed_func
 from torch._guards import TracingContext
 from torch.fx import GraphModule
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from tenfuse._core import Error
 from tenfuse._decompositions import decompositions
 from tenfuse._partition import Launcher, Partition
-from tenfuse._region import Options
+from tenfuse._region import IN_PARAMETER, Options
 from tenfuse._report import Fallback
 
 
@@ -60,7 +61,9 @@ def compile_graph(
     def for_inference(aten: GraphModule, inputs: Sequence[Any]) -> Any:
         metadata = TracingContext.get().fw_metadata
         keeps_inputs = _keeps_inputs(metadata, inputs, examples)
-        frozen = metadata.static_input_indices if options.freeze and metadata else ()
+        frozen = metadata.static_input_indices if (options.freeze or options.quantize) and metadata else ()
+        if frozen:
+            _mark_inner_tensors(aten, examples)
         compiled, fallbacks = compile_aten(aten, frozen, examples if keeps_inputs else None)
         # PyTorch's own ops need the wrapper too: it turns off autocast and gradients.
         if keeps_inputs and _keeps_outputs(metadata) and not fallbacks:
@@ -68,6 +71,10 @@ def compile_graph(
         return make_boxed_func(compiled)
 
     def for_training(aten: GraphModule, inputs: Sequence[Any]) -> Any:
+        if options.quantize:
+            warnings.warn(
+                "tenfuse quantizes nothing in a call that records gradients; use torch.no_grad()", stacklevel=1
+            )
         return make_boxed_func(compile_aten(aten)[0])
 
     wrapped = aot_autograd(
@@ -79,6 +86,21 @@ def compile_graph(
     )(module, examples)
     # The wrapper costs more than a small kernel, so it goes where it has nothing to do.
     return bare[0] if bare else wrapped
+
+
+def _mark_inner_tensors(aten: GraphModule, examples: Sequence[Any]) -> None:
+    """AOTAutograd passes a tensor of a subclass as the plain ones inside it."""
+    owners = [each for each in examples for _ in _plain_parts(each)]
+    inputs = aten.graph.find_nodes(op="placeholder")
+    for node, owner in zip(inputs, owners, strict=True) if len(inputs) == len(owners) else ():
+        if isinstance(owner, torch.nn.Parameter) and is_traceable_wrapper_subclass(owner):
+            node.meta[IN_PARAMETER] = True
+
+
+def _plain_parts(value: Any) -> list[Any]:
+    if not is_traceable_wrapper_subclass(value):
+        return [value]
+    return [part for name in value.__tensor_flatten__()[0] for part in _plain_parts(getattr(value, name))]
 
 
 def _keeps_inputs(metadata: Any, inputs: Sequence[Any], examples: Sequence[Any]) -> bool:

@@ -13,11 +13,12 @@ from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
 from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 from torch.utils._pytree import tree_map_only
 
 from tenfuse._core import Error
 from tenfuse._decompositions import export_decompositions
-from tenfuse._fx import Reader, kind_of, target_of
+from tenfuse._fx import Reader, kind_of, reads_inner_tensor, target_of
 from tenfuse._python_state import Snapshot
 from tenfuse._watch import Watch
 
@@ -152,11 +153,26 @@ def _enters_autocast(node: Node) -> bool:
 def _needs_decomposing(program: ExportedProgram) -> bool:
     """Tracing again replaces ops that we lack. It also spells out the casts of autocast."""
     importer = Reader(guarded=False).importer
+    unwrapped = _inner_tensors_of_weights(program)
+    if unwrapped is None:
+        return True
     for node in _calls(program):
         is_out = isinstance(node.target, OpOverload) and any(each.is_out for each in node.target._schema.arguments)
-        if is_out or not (node.target is operator.getitem or importer.knows(target_of(node))):
+        if is_out or not (node.target is operator.getitem or node in unwrapped or importer.knows(target_of(node))):
             return True
     return False
+
+
+def _inner_tensors_of_weights(program: ExportedProgram) -> set[Node] | None:
+    """The nodes that only take a weight of a tensor subclass apart. None if an op takes such a weight whole."""
+    found = set[Node]()
+    for node in program.graph.nodes:
+        is_weight = node.op == "placeholder" and node.name not in program.graph_signature.user_inputs
+        if (is_weight or node in found) and is_traceable_wrapper_subclass(node.meta.get("val")):
+            if not all(map(reads_inner_tensor, node.users)):
+                return None
+            found.update(node.users)
+    return found
 
 
 def _pin(nodes: list[Node]) -> None:

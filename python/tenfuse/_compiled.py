@@ -114,10 +114,9 @@ class Signature:
         return Returns.NESTED
 
 
-def linked(model: _core.Model, exact: bool) -> _core.Model:
+def linked(model: _core.Model, exact: bool, quantize: str | None = None) -> _core.Model:
     """With weights of its own, each in the one form that calls read."""
-    model.exact |= exact
-    return _core.link_models({"": model})[""]
+    return _core.link_models({"": model}, exact, quantize)[""]
 
 
 def copied(state: Mapping[str, Any]) -> Places:
@@ -136,10 +135,10 @@ class Compiled(_core.Function):
     order, and returns its one output or a tuple.
     """
 
-    def __init__(self, graph: Graph, *, tier: str = "tiered", exact: bool = False) -> None:
+    def __init__(self, graph: Graph, *, tier: str = "tiered", exact: bool = False, quantize: str | None = None) -> None:
         if not isinstance(graph, Graph):
             raise TypeError(f"expected a Graph, not {type(graph).__name__}; tenfuse.compile takes a module")
-        model = linked(_core.Model(graph), exact)
+        model = linked(_core.Model(graph), exact, quantize)
         super().__init__(model.graph, tier, exact)
         self._attach(model, tier, None, {})
 
@@ -171,7 +170,7 @@ class Compiled(_core.Function):
 
     @property
     def graph(self) -> Graph:
-        """The graph before any pass. Each use unpacks a copy of the weights."""
+        """The graph before any pass; or after them, if layers run on integers. Each use copies the weights."""
         return _core.unpack_weights(self._model.graph)
 
     @property

@@ -8,31 +8,39 @@ import torch
 
 from tenfuse._backend import compile_graph
 from tenfuse._region import Options, Region
-from tenfuse._report import Fallback, Kernel, Report
+from tenfuse._report import Fallback, Kernel, QuantizedWeight, Report
 
 _ROUNDS = 7
 
 
-def explain_model(model: Callable[..., Any], inputs: tuple[Any, ...], freeze: bool) -> Report:
+def explain_model(model: Callable[..., Any], inputs: tuple[Any, ...], freeze: bool, quantize: str | None) -> Report:
     graphs: list[torch.fx.GraphModule] = []
     kernels: list[Kernel] = []
     fallbacks: list[Fallback] = []
+    quantized: list[QuantizedWeight] = []
+    options = Options(freeze=freeze, tier="llvm", quantize=quantize)
+    keys = {id(each): key for key, each in model.named_parameters()} if isinstance(model, torch.nn.Module) else {}
 
     def timed(region: Region, call: Callable[..., Any]) -> Callable[..., Any]:
         def run(*args: Any) -> Any:
             rounds = [region.variant(args)._profile(args) for _ in range(_ROUNDS)]
             for samples in zip(*rounds, strict=True):
                 kernels.append(Kernel(tuple(samples[0][0]), statistics.median(seconds for _, seconds in samples)))
+            names = {node.name: keys.get(id(each), node.name) for node, each in zip(region.inputs, args, strict=True)}
+            for name, form, sizes in region.variant(args).quantized:
+                quantized.append(
+                    QuantizedWeight("+".join(names.get(each, each) for each in name.split("+")), form, tuple(sizes))
+                )
             return call(*args)
 
         return run
 
     def backend(module: torch.fx.GraphModule, examples: Sequence[Any]) -> Callable[..., Any]:
         graphs.append(module)
-        return compile_graph(module, examples, Options(freeze=freeze, tier="llvm"), fallbacks.extend, timed)
+        return compile_graph(module, examples, options, fallbacks.extend, timed)
 
     # Each explanation is a new back end to Dynamo, which would soon stop compiling the same function for them.
     unlimited = torch._dynamo.config.patch(recompile_limit=2**31, accumulated_recompile_limit=2**31)
     with torch.no_grad(), unlimited:
         torch.compile(model, backend=backend, dynamic=False)(*inputs)
-    return Report(len(graphs), tuple(kernels), tuple(fallbacks))
+    return Report(len(graphs), tuple(kernels), tuple(fallbacks), tuple(dict.fromkeys(quantized)))

@@ -5,6 +5,7 @@ import inspect
 import os
 import tempfile
 import threading
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -14,7 +15,7 @@ from torch.utils._pytree import tree_map_only
 
 from tenfuse import _core
 from tenfuse._capture import as_module, capture, prepared, stand_in, with_tensors
-from tenfuse._compiled import Compiled, Signature, linked
+from tenfuse._compiled import Compiled, Signature, linked, stored_state
 from tenfuse._core import Error
 from tenfuse._fx import Identity, example_of
 from tenfuse._program import ProgramReader, shape_env_of
@@ -22,20 +23,27 @@ from tenfuse._python_state import Snapshot, refuse_carried_state
 
 
 def compile_model(
-    model: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any, tier: str, exact: bool
+    model: Callable[..., Any],
+    args: tuple[Any, ...],
+    kwargs: dict[str, Any],
+    shapes: Any,
+    tier: str,
+    exact: bool,
+    quantize: str | None,
 ) -> Compiled:
     module = as_module(model)
     args, kwargs = with_tensors((args, kwargs))
     # These know the examples by identity, which their stand-ins lack.
     if isinstance(shapes, ShapesCollection | AdditionalInputs):
         shapes = shapes.dynamic_shapes(module, args, kwargs)
-    tracer = _Tracer(module, tier, exact)
+    tracer = _Tracer(module, tier, exact, quantize)
     compiled, reader = tracer.trace((args, kwargs), tree_map_only(torch.Tensor, stand_in, (args, kwargs)), shapes)
     signature = compiled._signature
     assert signature
     needs_strides = any(needs for _, _, needs in compiled._inputs())
     # Only then is the model kept.
     if reader.takes_two_or_more or needs_strides or signature.has_forms():
+        tracer.watch_weights()
         compiled._trace_again = _Variants(tracer, signature, list(reader.examples.values()), needs_strides).find
     return compiled
 
@@ -69,14 +77,28 @@ def read_traced(
 class _Tracer:
     """Compiles traces of one model. All have the weights that the first one copied."""
 
-    def __init__(self, module: torch.nn.Module, tier: str, exact: bool) -> None:
-        self.module, self._tier, self._exact = module, tier, exact
+    def __init__(self, module: torch.nn.Module, tier: str, exact: bool, quantize: str | None) -> None:
+        self.module, self._tier, self._exact, self._quantize = module, tier, exact, quantize
         self._first: _core.Model | None = None
         self._sources: dict[Identity, tuple[str, torch.Tensor]] = {}
+        self._checksums: dict[Identity, int] = {}
+
+    def watch_weights(self) -> None:
+        """Of a weight that became integers there is no copy, so a later trace needs the model's own to be unchanged."""
+        assert self._first
+        if self._quantize or "tenfuse::integer_" in str(self._first.graph):
+            state = stored_state(self._first)
+            self._checksums = {
+                identity: _checksum(tensor) for identity, (key, tensor) in self._sources.items() if key not in state
+            }
 
     def trace(self, examples: Any, stand_ins: Any, shapes: Any) -> tuple[Compiled, ProgramReader]:
         copies = _core.weights_of(_core.unpack_weights(self._first.graph)) if self._first else {}
         known = {identity: copies[key] for identity, (key, _) in self._sources.items() if key in copies}
+        for identity, checksum in self._checksums.items():
+            key, tensor = self._sources[identity]
+            if identity not in known and _checksum(tensor) != checksum:
+                raise Error(f"the weight '{key}' has changed since the model was quantized")
         reader, signature = read_traced(self.module, examples, stand_ins, shapes, known)
         parameters = inspect.signature(self.module.forward).parameters
         is_first = self._first is None
@@ -86,7 +108,7 @@ class _Tracer:
             extra_keywords=tuple(name for name in signature.keyword if name not in parameters),
             needs_distinct=is_first and len(reader.examples) > 1 and Snapshot(self.module).compares_identities(),
         )
-        model = linked(reader.model, self._exact)
+        model = linked(reader.model, self._exact, self._quantize)
         if is_first:
             self._first, self._sources = model, reader.sources
         # As in eager, a call changes the module's own buffer.
@@ -169,6 +191,10 @@ class _Variants:
                 return self._tracer.trace(examples, stand_ins, dynamic)[0]
         except Exception as failure:
             raise error from failure
+
+
+def _checksum(tensor: torch.Tensor) -> int:
+    return zlib.crc32(tensor.detach().resolve_neg().cpu().contiguous().flatten().view(torch.uint8).numpy().data)
 
 
 def _order_of(array: Any) -> tuple[int, ...]:

@@ -10,6 +10,7 @@ import torch
 from torch._ops import HigherOrderOperator, OpOverload
 from torch._subclasses.fake_tensor import unset_fake_temporarily
 from torch.fx import GraphModule, Node
+from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from tenfuse import _core
 from tenfuse._core import Error, Kind, Recorded
@@ -38,6 +39,10 @@ def target_of(node: Node) -> str:
 def kind_of(node: Node) -> str:
     """The op's name in the table."""
     return _core.kind_of(target_of(node))
+
+
+def reads_inner_tensor(node: Node) -> bool:
+    return node.op == "call_function" and kind_of(node) == "export::access_subclass_inner_tensor"
 
 
 def _stack_trace(node: Node) -> str:
@@ -101,6 +106,8 @@ class Reader:
         default_float = DTYPES.get(torch.get_default_dtype())
         self.importer = _core.Importer(guarded, functools.partial(_range_of, self._symbols), default_float)
         self.values: dict[Node, Any] = {}
+        # The weights of tensor subclasses, with their keys. Only the tensors inside them have values.
+        self._wrappers: dict[Node, tuple[str, torch.Tensor]] = {}
 
     def formula(self, expression: Any, shapes: Any) -> str:
         self._symbols.update({symbol.name: (symbol, shapes) for symbol in expression.free_symbols})
@@ -133,6 +140,9 @@ class Reader:
         self.values[node] = self.importer.input(node.name, self.recorded(node.meta["val"]))
 
     def add_weight(self, node: Node, key: str, tensor: torch.Tensor) -> None:
+        if is_traceable_wrapper_subclass(tensor):
+            self._wrappers[node] = key, tensor
+            return
         with unset_fake_temporarily():
             # The importer tells tied weights by their addresses, so it must see the model's own memory.
             original = tensor if tensor.is_cpu and not tensor.is_neg() else tensor.cpu().resolve_neg()
@@ -147,6 +157,9 @@ class Reader:
         for node in nodes:
             if node.target is operator.getitem:
                 self.values[node] = self.argument(node.args[0])[node.args[1]]
+            elif reads_inner_tensor(node) and node.all_input_nodes[0] in self._wrappers:
+                key, wrapper = self._wrappers[node.all_input_nodes[0]]
+                self.add_weight(node, f"{key}.{node.args[1]}", getattr(wrapper, str(node.args[1])))
             elif node.op == "call_function":
                 self.values[node] = self._add_op(node)
 

@@ -26,6 +26,7 @@ class Module:
         *,
         tier: str = "tiered",
         exact: bool = False,
+        quantize: str | None = None,
         mmap: bool = False,
         accept_rounded: bool = False,
     ) -> None:
@@ -36,18 +37,18 @@ class Module:
             or not all(name and isinstance(name, str) for name in entries)
         ):
             raise TypeError("expected a dict of entry points by their names, such as {'step': exported}")
-        self._start({name: _source(each, mmap, accept_rounded) for name, each in entries.items()}, tier, exact)
+        self._start(
+            {name: _source(each, mmap, accept_rounded) for name, each in entries.items()}, tier, exact, quantize
+        )
 
     @staticmethod
-    def _of(sources: Mapping[str, Source], tier: str, exact: bool) -> "Module":
+    def _of(sources: Mapping[str, Source], tier: str, exact: bool, quantize: str | None) -> "Module":
         module = Module.__new__(Module)
-        module._start(sources, tier, exact)
+        module._start(sources, tier, exact, quantize)
         return module
 
-    def _start(self, sources: Mapping[str, Source], tier: str, exact: bool) -> None:
-        models = _core.link_models({name: model for name, (model, _) in sources.items()})
-        for model in models.values():
-            model.exact |= exact
+    def _start(self, sources: Mapping[str, Source], tier: str, exact: bool, quantize: str | None) -> None:
+        models = _core.link_models({name: model for name, (model, _) in sources.items()}, exact, quantize)
         self._places = copied(stored_state(*models.values()))
         self._entries = {name: Compiled._of(models[name], tier, sources[name][1], self._places) for name in sources}
 
@@ -119,9 +120,9 @@ def _source(entry: Any, mmap: bool, accept_rounded: bool) -> Source:
     return read_exported(entry)
 
 
-def compile_exported(program: Any, tier: str, exact: bool) -> Compiled:
+def compile_exported(program: Any, tier: str, exact: bool, quantize: str | None) -> Compiled:
     model, signature = _source(program, False, False)
-    return Compiled._of(linked(model, exact), tier, signature)
+    return Compiled._of(linked(model, exact, quantize), tier, signature)
 
 
 def load(
@@ -129,6 +130,7 @@ def load(
     *,
     tier: str = "tiered",
     exact: bool = False,
+    quantize: str | None = None,
     mmap: bool = False,
     accept_rounded: bool = False,
 ) -> Any:
@@ -141,5 +143,7 @@ def load(
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"expected a file's path, not {type(path).__name__}; tenfuse.compile takes a module")
     models = _core.load_models(path, mmap, accept_rounded)
-    module = Module._of({name: (model, Signature.stored_in(model)) for name, model in models.items()}, tier, exact)
+    module = Module._of(
+        {name: (model, Signature.stored_in(model)) for name, model in models.items()}, tier, exact, quantize
+    )
     return module[""] if list(module) == [""] else module

@@ -20,6 +20,8 @@ from tenfuse._fx import Reader
 MAX_VARIANTS = 64
 # The program may write to a buffer anywhere, so a frozen one is compared at each call. A larger one is not frozen.
 MAX_FROZEN_BUFFER_BYTES = 64 * 1024
+# In an input's `meta`: it is one of the plain tensors inside a parameter of a subclass, such as torchao's.
+IN_PARAMETER = "tenfuse_in_parameter"
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,10 @@ class Options:
     strict: bool = False
     exact: bool = False
     tier: str = "tiered"
+    quantize: str | None = None
+
+    def __post_init__(self) -> None:
+        _core.check_quantize(self.quantize)
 
 
 def is_size(node: Node) -> bool:
@@ -55,8 +61,12 @@ def _has_plain_formula(node: Node) -> bool:
     return True
 
 
-def _can_freeze(tensor: torch.Tensor) -> bool:
-    if isinstance(tensor, torch.nn.Parameter):
+def _is_parameter(node: Node, tensor: torch.Tensor) -> bool:
+    return isinstance(tensor, torch.nn.Parameter) or IN_PARAMETER in node.meta
+
+
+def _can_freeze(node: Node, tensor: torch.Tensor) -> bool:
+    if _is_parameter(node, tensor):
         return True
     return tensor.nbytes <= MAX_FROZEN_BUFFER_BYTES and tensor.is_contiguous() and tensor.numel() > 0
 
@@ -156,13 +166,15 @@ class Region:
         return weights, None if self._is_symbolic else tuple(self._symbol_values(args).values())
 
     def _remember(self, args: Sequence[Any]) -> Callable[..., Any]:
-        self._frozen_positions = [each for each in self._frozen_positions if _can_freeze(args[each])]
+        self._frozen_positions = [each for each in self._frozen_positions if _can_freeze(self.inputs[each], args[each])]
         model, positions, weights = self.build(args)
-        variant = _Variant(linked(model, self.options.exact).graph, self.options.tier, self.options.exact)
+        graph = linked(model, self.options.exact, self.options.quantize).graph
+        variant = _Variant(graph, self.options.tier, self.options.exact)
+        variant.quantized = _core.quantized_weights_of(graph)
         variant._connect(list(positions), len(self.inputs), Returns.TUPLE, is_region=True)
         for position in weights:
             tensor = args[position]
-            if isinstance(tensor, torch.nn.Parameter):
+            if _is_parameter(self.inputs[position], tensor):
                 variant._freeze(position, tensor, None if tensor.is_inference() else tensor._version, None)
             else:
                 variant._freeze(position, tensor, None, _core.Tensor(tensor, "a buffer"))
@@ -223,6 +235,7 @@ def _forget(reference: "weakref.ref[_Variant]", key: Any, _: Any) -> None:
 class _Variant(_core.Function):
     region: Region
     watchers: list[Any]
+    quantized: list[tuple[str, str, list[int]]]
 
     def _redirect(self, *args: Any) -> Any:
         return self.region.variant(args)._run(args)

@@ -24,12 +24,25 @@ class Fallback:
 
 
 @dataclass(frozen=True)
+class QuantizedWeight:
+    """A weight that `quantize` has rounded."""
+
+    name: str
+    format: str
+    sizes: tuple[int, ...]
+
+    def __str__(self) -> str:
+        return f"{self.format}{list(self.sizes)} {self.name}"
+
+
+@dataclass(frozen=True)
 class Report:
     """`graphs` counts what Dynamo captured: more than one means that it broke the program apart."""
 
     graphs: int
     kernels: tuple[Kernel, ...]
     fallbacks: tuple[Fallback, ...]
+    quantized: tuple[QuantizedWeight, ...] = ()
 
     def __str__(self) -> str:
         total = sum(kernel.seconds for kernel in self.kernels)
@@ -39,4 +52,5 @@ class Report:
             ops = ", ".join(op.removeprefix("aten::") for op in kernel.ops)
             lines.append(f"{share:7.1%} {kernel.seconds * 1e6:10.1f} us  {ops}")
         lines += [f"in PyTorch: {fallback}" for fallback in self.fallbacks]
+        lines += [f"quantized: {weight}" for weight in self.quantized]
         return "\n".join(lines)

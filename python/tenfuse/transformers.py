@@ -1,6 +1,7 @@
 """Models of Hugging Face's transformers on native code, with their own `generate` and `forward`."""
 
 import dataclasses
+import gc
 import inspect
 import json
 import mmap
@@ -17,7 +18,7 @@ from torch import Tensor
 from transformers.cache_utils import DynamicCache, DynamicLayer, EncoderDecoderCache
 from transformers.modeling_outputs import CausalLMOutputWithPast, Seq2SeqLMOutput
 
-from tenfuse._core import Error
+from tenfuse._core import Error, check_quantize
 from tenfuse._module import Module
 from tenfuse._module import load as load_module
 from tenfuse._transformers_trace import Exporter, Layout, sharing_weights, tensors_in
@@ -30,7 +31,7 @@ _LEAST_MAX_LENGTH = 8
 
 
 def compile(
-    model: Any, max_length: int = 2048, quantize: None = None, *, tier: str = "tiered", exact: bool = False
+    model: Any, max_length: int = 2048, quantize: str | None = None, *, tier: str = "tiered", exact: bool = False
 ) -> Any:
     """A stand-in for `model`, of its class, whose calls and `generate` run native code. It holds no PyTorch weight.
 
@@ -40,13 +41,25 @@ def compile(
         raise TypeError(f"expected a model of transformers, not {type(model).__name__}")
     if not isinstance(max_length, int) or max_length < _LEAST_MAX_LENGTH:
         raise ValueError(f"max_length must be a whole number of at least {_LEAST_MAX_LENGTH}, not {max_length!r}")
-    if quantize is not None:
-        raise ValueError(f"tenfuse cannot quantize a model, so quantize must be None, not {quantize!r}")
+    check_quantize(quantize)
     exporter = Exporter(model, max_length)
-    fast = _stand_in(sharing_weights(model), Module._of(exporter.export(), tier, exact), exporter.layout, model.dtype)
-    if model.can_generate():
-        _check_steps(sharing_weights(model).eval(), fast)
-    return fast
+    sources = exporter.export()
+
+    def build(quantize: str | None) -> Any:
+        return _stand_in(
+            sharing_weights(model), Module._of(sources, tier, exact, quantize), exporter.layout, model.dtype
+        )
+
+    if not model.can_generate():
+        return build(quantize)
+    # Rounded weights would hide a small fault, so the check is on the model's own.
+    fast = build(None)
+    _check_steps(sharing_weights(model).eval(), fast)
+    if quantize is None:
+        return fast
+    del fast
+    gc.collect()
+    return build(quantize)
 
 
 def load(folder: str | os.PathLike[str], *, tier: str = "tiered", mmap: bool = False) -> Any:

@@ -28,6 +28,13 @@ std::vector<CpuTest> cpu_tests_for(const Target& target);
 /// As LLVM spells it.
 const char* name_of(Feature feature);
 
+/// The feature that gives this instruction set a dot product of four bytes.
+inline Feature dot4_feature_of(InstructionSet set) {
+  if (set == InstructionSet::neon) return Feature::dotprod;
+  return set == InstructionSet::avx2 ? Feature::avx_vnni : Feature::avx512_vnni;
+}
+inline bool has_dot4(const Target& target) { return target.features.contains(dot4_feature_of(target.instruction_set)); }
+
 inline const char* level_of(InstructionSet set) {
   return set == InstructionSet::neon ? "generic" : set == InstructionSet::avx2 ? "x86-64-v3" : "x86-64-v4";
 }

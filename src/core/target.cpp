@@ -9,6 +9,8 @@
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#else
+#include <sys/auxv.h>
 #endif
 
 namespace tenfuse {
@@ -49,13 +51,23 @@ bool host_passes([[maybe_unused]] const CpuTest& test) {
   return (words.at(test.result) & test.mask) == test.mask;
 }
 
+bool host_has(Feature feature) {
+#if defined(__x86_64__)
+  return host_passes(kFeatures.at(static_cast<std::size_t>(feature)).second);
+#else
+  return feature == Feature::dotprod && (getauxval(AT_HWCAP) & HWCAP_ASIMDDP) != 0;
+#endif
+}
+
 /// `cpuid` is slow in a virtual machine, so it is asked once.
 const std::optional<Target>& best_host() {
   static const auto& best = *new auto([]() -> std::optional<Target> {
     for (const InstructionSet set : {InstructionSet::avx512, InstructionSet::avx2, InstructionSet::neon}) {
       Target target{kHostTriple, level_of(set), set};
       const bool is_ours = target.triple.starts_with("aarch64") == (set == InstructionSet::neon);
-      if (is_ours && std::ranges::all_of(cpu_tests_for(target), host_passes)) return target;
+      if (!is_ours || !std::ranges::all_of(cpu_tests_for(target), host_passes)) continue;
+      if (host_has(dot4_feature_of(set))) target.features = {dot4_feature_of(set)};
+      return target;
     }
     return std::nullopt;
   }());

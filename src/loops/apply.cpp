@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "core/fail.h"
-#include "loops/expr_node.h"
+#include "loops/dot.h"
 
 namespace tenfuse {
 namespace {
@@ -73,6 +73,7 @@ std::uint64_t apply_integer(Op op, DType dtype, Scalar x, Scalar y, Scalar z) {
 Scalar apply(Op op, DType dtype, DType operand_dtype, Scalar a, Scalar b, Scalar c) {
   if (op == Op::select) return a.bits != 0 ? b : c;
   if (op == Op::cast) return convert(operand_dtype, dtype, a);
+  if (is_dot(op)) return convert(DType::int64, dtype, {apply_dot(op, a.bits, b.bits, c.bits)});
   if (op == Op::bitcast) {
     std::uint64_t memory = 0;
     store_scalar(operand_dtype, &memory, a);

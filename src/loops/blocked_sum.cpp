@@ -1,23 +1,38 @@
 #include "loops/blocked_sum.h"
 
+#include "loops/dot.h"
 #include "loops/walk.h"
 
 namespace tenfuse {
 namespace {
 
-struct Tiles {
-  Sizes outer;
-  Sizes inner;
-  Substitution positions;
-};
+Stmt sum_bytes(const Contraction& contraction, const std::string& name,
+               const std::function<Stmt(const Sizes&, Stmt)>& over_terms,
+               const std::function<Stmt(const Expr&)>& finish) {
+  const auto& [axes, left, right, bytes] = contraction;
+  const Expr first = left.dtype() == DType::int32 ? byte_of(left, axes.back()) : cast(DType::int32, left);
+  const Expr second = byte_of(right, axes.back()) - (bytes->zero_point.defined() ? bytes->zero_point : Expr(0));
+  const Buffer sum(name, DType::int32, {});
+  const auto block = [&](const Sizes& terms, const Stmt& after) {
+    const Stmt step = make_store(sum, {}, sum() + first * second);
+    return make_allocate(sum, make_block({make_store(sum, {}, 0), over_terms(terms, step), after}));
+  };
+  if (!bytes->has_scales()) return block(axes, finish(sum()));
+  const Buffer total(name + "s", DType::float32, {});
+  const Stmt add =
+      make_store(total, {}, fma(cast(DType::float32, sum()), bytes->left_scale * bytes->right_scale, total()));
+  const Stmt blocks = make_for(axes[0], block({axes.begin() + 1, axes.end()}, add));
+  return make_allocate(total, make_block({make_store(total, {}, 0), blocks, finish(total())}));
+}
 
-/// Cuts the box of `axes` into tiles of at most `kSumBlock` consecutive points.
-Tiles tiles_of(const Sizes& axes) {
+}  // namespace
+
+Tiles tiles_of(const Sizes& axes, std::int64_t most) {
   Tiles tiles;
   for (auto axis = axes.begin(); axis != axes.end(); ++axis) {
     Size within = 1;
     for (auto later = axis + 1; later != axes.end(); ++later) within = within * later->end();
-    const Size step = max(kSumBlock / max(within, 1), 1);
+    const Size step = max(most / max(within, 1), 1);
     if (provably_le(axis->end(), step)) {
       tiles.inner.push_back(*axis);
       continue;
@@ -32,12 +47,10 @@ Tiles tiles_of(const Sizes& axes) {
   return tiles;
 }
 
-}  // namespace
-
 BlockedSum::BlockedSum(const Sizes& inner_axes, DType dtype) : terms(inner_axes) {
   if (!is_float(dtype)) return;
-  const Tiles of_terms = tiles_of(inner_axes);
-  const Tiles of_blocks = tiles_of(of_terms.outer);
+  const Tiles of_terms = tiles_of(inner_axes, kSumBlock);
+  const Tiles of_blocks = tiles_of(of_terms.outer, kSumBlock);
   Rewriter into_groups(of_blocks.positions);
   groups = of_blocks.outer;
   blocks = of_blocks.inner;
@@ -48,6 +61,7 @@ BlockedSum::BlockedSum(const Sizes& inner_axes, DType dtype) : terms(inner_axes)
 Stmt sum_in_blocks(const Contraction& contraction, const std::string& name,
                    const std::function<Stmt(const Sizes&, Stmt)>& over_terms,
                    const std::function<Stmt(const Expr&)>& finish) {
+  if (contraction.bytes) return sum_bytes(contraction, name, over_terms, finish);
   const Buffer sum(name, contraction.left.dtype(), {});
   const BlockedSum order(contraction.inner_axes, sum.dtype());
   const Stmt step = substitute(make_store(sum, {}, fma(contraction.left, contraction.right, sum())), order.positions);

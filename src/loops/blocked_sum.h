@@ -11,6 +11,16 @@ namespace tenfuse {
 /// about as much as a BLAS's.
 inline constexpr std::int64_t kSumBlock = 64;
 
+/// Loop variables over the tiles of a box and within one, and each axis that was cut in those.
+struct Tiles {
+  Sizes outer;
+  Sizes inner;
+  Substitution positions;
+};
+
+/// Cuts the box of `axes` into tiles of at most `most` consecutive points.
+Tiles tiles_of(const Sizes& axes, std::int64_t most);
+
 /// The loop variables of each level, from the outermost. Each level is a box of consecutive positions in row-major
 /// order: as many indices of each axis as fit. A level that is sure to run once has no variable.
 struct BlockedSum {

@@ -36,7 +36,10 @@ struct Parts {
 
 Parts parts_of(Pointwise& x) { return {{&x.value}}; }
 Parts parts_of(Reduction& x) { return {{&x.term, &x.reducer.identity, &x.reducer.formula}, &x.inner_axes}; }
-Parts parts_of(Contraction& x) { return {{&x.left, &x.right}, &x.inner_axes}; }
+Parts parts_of(Contraction& x) {
+  if (!x.bytes) return {{&x.left, &x.right}, &x.inner_axes};
+  return {{&x.left, &x.right, &x.bytes->left_scale, &x.bytes->right_scale, &x.bytes->zero_point}, &x.inner_axes};
+}
 Parts parts_of(Attention& x) { return {{&x.query, &x.key, &x.value, &x.scale, &x.bias, &x.visible}}; }
 Parts parts_of(Scan& x) { return {{&x.term, &x.reducer.identity, &x.reducer.formula}}; }
 Parts parts_of(Update& x) { return {{&x.value, &x.reducer.formula}, &x.inner_axes, &x.target, {&x.base, 1}}; }

@@ -30,11 +30,31 @@ struct Reduction {
   ReductionOrder order = ReductionOrder::sequential;
 };
 
+/// Makes a contraction one of bytes, which are summed exactly in int32. Its last inner axis counts the four bytes of a
+/// word. The right operand is an int32 word of signed bytes. The left is a load: of an int8 or a uint8, or of such a
+/// word.
+struct ByteProducts {
+  /// With these, the first inner axis counts blocks, and the others alone are summed in int32. Then, block by block
+  /// from zero, `sum = fma(float(block), left_scale * right_scale, sum)`.
+  Expr left_scale;
+  Expr right_scale;
+  /// Optional, for each block. The right operand's bytes and this int32 are then from 0 to 15, and it is taken off
+  /// each.
+  Expr zero_point;
+  /// A promise that lets targets sum in 16 bits. The left operand is signed. In a block, the products of the words'
+  /// first two bytes have magnitudes that add up to less than 2^15, and so have those of the last two. And no such two
+  /// bytes of the right operand add up to more than 128 in magnitude.
+  bool fits_int16 = false;
+
+  bool has_scales() const { return right_scale.defined(); }
+};
+
 /// `sum = fma(left, right, sum)` over `inner_axes`, in the order of `BlockedSum`.
 struct Contraction {
   Sizes inner_axes;
   Expr left;
   Expr right;
+  std::optional<ByteProducts> bytes;
 };
 
 /// `softmax(score(query · key)) · value`, in the order of `OnlineSoftmax`. The expressions are in the buffer's dtype.

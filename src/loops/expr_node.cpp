@@ -59,6 +59,11 @@ std::optional<Expr> fold_identity(const ExprNode& node) {
       if (x[0]->op == Op::cast && x[0]->operands[0]->dtype == node.dtype && is_exact(node.dtype, x[0]->dtype)) {
         return x[0]->operands[0];
       }
+      // A small integer needs no rounding on its way through a narrow float.
+      if (x[0]->op == Op::cast && is_narrow_float(x[0]->dtype) && node.dtype == DType::float32 &&
+          size_of(x[0]->operands[0]->dtype) == 1) {
+        return cast(node.dtype, x[0]->operands[0]);
+      }
       break;
     case Op::bitcast:
       if (x[0]->dtype == node.dtype) return x[0];

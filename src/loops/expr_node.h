@@ -19,6 +19,7 @@ enum class Op : std::uint8_t {
   cast, bitcast,
   add, sub, mul, div, rem, fma, neg, abs, sqrt, floor, ceil, trunc, round, min, max,
   bit_and, bit_or, bit_xor, bit_not, shl, shr,
+  dot2, dot4, dot4_unsigned, dot2_twice, dot1_fourfold,  // see dot.h
   lt, le, eq, ne,
   select,
   rarely,    // a select whose true side is evaluated only where it is needed
@@ -33,6 +34,8 @@ enum class MathFunction : std::uint8_t {
   erf, erfc, erfinv, lgamma, sigmoid, normal_cdf, pow, atan2, hypot, fmod,
 };
 // clang-format on
+
+constexpr bool is_dot(Op op) { return op >= Op::dot2 && op <= Op::dot1_fourfold; }
 
 std::string_view name_of(MathFunction function);
 

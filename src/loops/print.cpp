@@ -274,11 +274,12 @@ class StmtPrinter {
 }  // namespace
 
 std::string_view name_of(Op op) {
-  constexpr std::array kNames{"constant", "index", "load", "cast",     "bitcast", "add",  "sub",    "mul",
-                              "div",      "rem",   "fma",  "neg",      "abs",     "sqrt", "floor",  "ceil",
-                              "trunc",    "round", "min",  "max",      "and",     "or",   "xor",    "not",
-                              "shl",      "shr",   "lt",   "le",       "eq",      "ne",   "select", "rarely",
-                              "checked",  "cases", "math", "parameter"};
+  constexpr std::array kNames{
+      "constant",      "index", "load", "cast", "bitcast", "add",    "sub",    "mul",     "div",           "rem",
+      "fma",           "neg",   "abs",  "sqrt", "floor",   "ceil",   "trunc",  "round",   "min",           "max",
+      "and",           "or",    "xor",  "not",  "shl",     "shr",    "dot2",   "dot4",    "dot4_unsigned", "dot2_twice",
+      "dot1_fourfold", "lt",    "le",   "eq",   "ne",      "select", "rarely", "checked", "cases",         "math",
+      "parameter"};
   static_assert(kNames.size() == static_cast<std::size_t>(Op::parameter) + 1);
   return kNames.at(static_cast<std::size_t>(op));
 }

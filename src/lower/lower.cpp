@@ -89,6 +89,9 @@ Plan lower(const TensorProgram& source, const LoweringOptions& options, Lowering
     }
     if (group.first().constant) setup_count = launches.size();
   }
+  // An object then asks no more of a processor than its code does.
+  if (std::ranges::none_of(program.nests, [](const Nest& nest) { return nest.gemm && nest.gemm->choice.bytes; }))
+    plan.target.features.clear();
   plan_memory(program, allocations, launches, plan);
   plan.setup.assign(launches.begin(), launches.begin() + setup_count);
   for (Launch& launch : std::span(launches).subspan(setup_count)) plan.steps.push_back({std::move(launch)});

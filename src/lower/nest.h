@@ -22,6 +22,8 @@ struct Gemm {
   /// Where the right operand is packed whole, it has these in place of the column.
   Size panel;
   Size lane;
+  /// The left operand's bytes have their top bit flipped, since the tile's instruction takes the other signedness.
+  bool is_left_flipped = false;
 };
 
 /// Why something was not done, in words for the user; or null, if it was.

@@ -54,7 +54,12 @@ class DefinitionPrinter {
                        ranges(x.inner_axes), x.term.str(), x.reducer.identity.str(), text(x.reducer, x.term.dtype()));
   }
   static std::string text(const Contraction& x) {
-    return fmt::format("contract({}: {}, {})", ranges(x.inner_axes), x.left.str(), x.right.str());
+    std::string operands = fmt::format("{}: {}, {}", ranges(x.inner_axes), x.left.str(), x.right.str());
+    if (!x.bytes) return fmt::format("contract({})", operands);
+    if (x.bytes->zero_point.defined()) operands += fmt::format(" less {}", x.bytes->zero_point.str());
+    if (x.bytes->has_scales())
+      operands += fmt::format("; scales {}, {}", x.bytes->left_scale.str(), x.bytes->right_scale.str());
+    return fmt::format("contract_bytes({})", operands);
   }
   static std::string text(const Attention& x) {
     return fmt::format("{}attention({}: {}, {}, {}; scale {}{})", x.causal ? "causal_" : "",
@@ -86,7 +91,8 @@ std::string nest_text(const NestProgram& program, const Nest& nest, DefinitionPr
   const GemmChoice& choice = nest.gemm->choice;
   constexpr std::array kPackings{"not packed", "packed by panel", "packed whole"};
   const auto& few = nest.gemm->few_rows;
-  return text + fmt::format("  GEMM: tiles of {} x {}, {}, {} tiles a block{}\n", choice.rows, choice.lanes,
+  return text + fmt::format("  GEMM: tiles of {} x {}{}, {}, {} tiles a block{}\n", choice.rows, choice.lanes,
+                            choice.bytes ? fmt::format(" by {}", name_of(choice.bytes->op)) : "",
                             kPackings.at(static_cast<std::size_t>(choice.packing)), choice.tiles_per_block,
                             few ? fmt::format("; for few rows, of {} x {}", few->rows, few->lanes) : "");
 }

@@ -1,7 +1,7 @@
 #include "ops/convolve.h"
 
+#include "loops/dot.h"
 #include "ops/reduce.h"
-#include "ops/views.h"
 
 namespace tenfuse::ops {
 namespace {
@@ -48,6 +48,28 @@ Buffer without_stray_nans(const Buffer& sums, const Buffer& x, const Buffer& wei
   return pointwise("interleaved", i, select(is_nan(sums.at(i)) & ne(any(), 0), again.at(i), sums.at(i)));
 }
 
+/// Of the result, for an `input` that is padded already.
+Sizes result_sizes(const Call& call, const Buffer& input, const Buffer& weight, const Window& window) {
+  const Sizes kernel = spatial(weight.sizes());
+  Sizes sizes = {input.sizes()[0], weight.sizes()[0]};
+  for (std::size_t k = 0; k < kernel.size(); ++k) {
+    const Size reach = (kernel[k] - 1) * window.dilation[k] + 1;
+    call.require_le(1, kernel[k], "the kernel {} is empty", kernel);
+    call.require_le(reach, input.sizes()[k + 2], "the kernel {} is larger than the padded input {}", kernel,
+                    input.sizes());
+    sizes.push_back((input.sizes()[k + 2] - reach) / window.stride[k] + 1);
+  }
+  return sizes;
+}
+
+/// `x` with the window's padding, and so many more channels.
+Buffer padded_for(const Buffer& x, const Window& window, const Size& channels, const Expr& value) {
+  const Sizes before = joined({0, 0}, window.before);
+  const Sizes after = joined({0, channels}, window.after);
+  const Sizes none(x.rank());
+  return before == none && after == none ? x : padded(x, before, after, value);
+}
+
 }  // namespace
 
 Sizes per_axis(const Call& call, int k, int count, std::int64_t least, const char* what) {
@@ -66,19 +88,9 @@ Buffer convolve(const Call& call, const Buffer& x, const Buffer& weight, const W
   require_groups(call, outputs, groups);
   call.require_equal(x.sizes()[1], depth * groups, kChannelsDiffer, x.sizes(), weight.sizes(), groups);
 
-  const Sizes before = joined({0, 0}, window.before);
-  const Sizes after = joined({0, 0}, window.after);
-  const Sizes none(x.rank());
-  const Buffer input = before == none && after == none ? x : padded(x, before, after, constant(x.dtype(), 0));
+  const Buffer input = padded_for(x, window, 0, constant(x.dtype(), 0));
   const Sizes kernel = spatial(weight.sizes());
-  Sizes sizes = {x.sizes()[0], outputs};
-  for (std::size_t k = 0; k < kernel.size(); ++k) {
-    const Size reach = (kernel[k] - 1) * window.dilation[k] + 1;
-    call.require_le(1, kernel[k], "the kernel {} is empty", kernel);
-    call.require_le(reach, input.sizes()[k + 2], "the kernel {} is larger than the padded input {}", kernel,
-                    input.sizes());
-    sizes.push_back((input.sizes()[k + 2] - reach) / window.stride[k] + 1);
-  }
+  const Sizes sizes = result_sizes(call, input, weight, window);
 
   // A group has an axis of its own, unless the channel tells it without a division.
   const Size per_group = outputs / groups;
@@ -95,6 +107,34 @@ Buffer convolve(const Call& call, const Buffer& x, const Buffer& weight, const W
   }
   Definition definition = contraction(i, r, input.at(source), weight.at(tap));
   return reshape(contracted("convolution", std::move(definition), split ? Sizes() : strides_in(format, sizes)), sizes);
+}
+
+Buffer convolve_bytes(const Call& call, const Buffer& x, const Buffer& words, const Window& window,
+                      const Expr& padding) {
+  const Size& count = words.sizes()[1];
+  call.require_equal(ceil_div(x.sizes()[1], kWordBytes), count, kChannelsDiffer, x.sizes(), words.sizes(), 1);
+  const Buffer input = padded_for(x, window, count * kWordBytes - x.sizes()[1], padding);
+  const Sizes kernel = spatial(words.sizes());
+  const Sizes i = axes_for(result_sizes(call, input, words, window));
+  const Sizes r = inner_axes_for(joined(kernel, {count, kWordBytes}));
+  Sizes source = {i[0], r[kernel.size()] * kWordBytes + r.back()};
+  Sizes tap = {i[1], r[kernel.size()]};
+  for (std::size_t k = 0; k < kernel.size(); ++k) {
+    source.push_back(i[k + 2] * window.stride[k] + r[k] * window.dilation[k]);
+    tap.push_back(r[k]);
+  }
+  return define("convolution", DType::int32, {i, Contraction{r, input.at(source), words.at(tap), ByteProducts{}}});
+}
+
+Buffer convolve_pointwise(const Call& call, const Buffer& x, const BlockWeight& weight, const Window& window) {
+  call.require_equal(x.sizes()[1], weight.decoded.sizes()[1], kChannelsDiffer, x.sizes(), weight.decoded.sizes(), 1);
+  const Sizes sizes = result_sizes(call, x, weight.decoded, window);
+  const Sizes pixel = axes_for(joined(erased(sizes, 1), {x.sizes()[1]}));
+  Sizes source = {pixel[0], pixel.back()};
+  for (std::size_t k = 0; k < window.stride.size(); ++k) source.push_back(pixel[k + 1] * window.stride[k]);
+  const Buffer sums = multiply_by_blocks(pointwise("pixels", pixel, x.at(source)), weight);
+  const Sizes i = axes_for(sizes);
+  return pointwise("convolution", i, sums.at(joined(erased(i, 1), {i[1]})));
 }
 
 // The outputs with one remainder by the stride use the same taps. So each remainder is a channel of a plain

@@ -2,7 +2,7 @@
 
 // Convolution over any number of spatial axes. The operands are [batch, channel, spatial...].
 
-#include "ops/build.h"
+#include "ops/blocks.h"
 
 namespace tenfuse::ops {
 
@@ -21,7 +21,14 @@ Sizes per_axis(const Call& call, int k, int count, std::int64_t least, const cha
 Buffer convolve(const Call& call, const Buffer& x, const Buffer& weight, const Window& window, const Size& groups,
                 MemoryFormat format = MemoryFormat::contiguous);
 
-/// The transpose of that map, whose weight has the channel axes the other way round. `before` and `after` are cut
+/// The int32 sums of bytes, in one group. `words` has the weight's input channels in fours, as `to_words` gives them.
+Buffer convolve_bytes(const Call& call, const Buffer& x, const Buffer& words, const Window& window,
+                      const Expr& padding);
+
+/// With a kernel of one pixel, one group and no padding.
+Buffer convolve_pointwise(const Call& call, const Buffer& x, const BlockWeight& weight, const Window& window);
+
+/// The transpose of `convolve`, whose weight has the channel axes the other way round. `before` and `after` are cut
 /// off the result; a negative `after` adds zeros.
 Buffer convolve_transposed(const Call& call, const Buffer& x, const Buffer& weight, const Window& window,
                            const Size& groups);

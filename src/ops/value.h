@@ -14,11 +14,15 @@ namespace tenfuse::ops {
 
 using ir::code_of;
 
+struct BlockWeight;
+
 struct TensorValue {
   Buffer buffer;
   std::optional<Quantization> quantization;
   /// A Python number held in a 0-d tensor: it promotes as a scalar.
   bool is_number = false;
+  /// Set for a weight that `quantize` made. The layers that take it as it is run on its integers.
+  std::shared_ptr<const BlockWeight> blocks;
 
   DType dtype() const { return buffer.dtype(); }
   const Sizes& sizes() const { return buffer.sizes(); }

@@ -56,7 +56,9 @@ bool passes::functionalize(Graph& graph, const PassOptions& options) {
   return has_writes && prepare(graph, {.ops = options.ops, .examples = options.examples});
 }
 
-bool optimize(Graph& graph, const PassOptions& options) {
+bool optimize(Graph& graph, const PassOptions& options) { return optimize(graph, options, Quantize::none); }
+
+bool optimize(Graph& graph, const PassOptions& options, Quantize format) {
   const bool prepared = prepare(graph, options);
   Driver driver(graph, options);
   driver.run("prune-empty", prune_empty);
@@ -66,7 +68,10 @@ bool optimize(Graph& graph, const PassOptions& options) {
   // Before merge-linears, which looks for layers that read the same value.
   driver.run("cse", cse);
   driver.run("fuse-attention", fuse_attention);
+  driver.run("fuse-dequantize", fuse_dequantize);
   driver.run("fold-batch-norm", [&] { return fold_batch_norm_sparingly(graph, options); });
+  // Before merge-linears: a weight is rounded best on its own.
+  driver.run("quantize", [&] { return quantize(graph, format, options); });
   driver.run("merge-linears", merge_linears);
   // move-cat-after-use and fuse-addmm would add nothing: lowering cuts loops at a cat's seams, and fuses a sum into the
   // product before it.

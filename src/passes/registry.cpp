@@ -54,6 +54,13 @@ bool run_peephole(const Invocation& call) {
   return peephole(call.graph, call.options, call.argument.empty() ? Shapes::trust : Shapes::ignore);
 }
 
+bool run_quantize(const Invocation& call) {
+  for (const auto& [name, format] : kQuantizeFormats) {
+    if (name == call.argument) return quantize(call.graph, format, call.options);
+  }
+  fail("expected quantize=int8 or quantize=int4, found quantize={}", call.argument);
+}
+
 constexpr Entry kPasses[] = {
     {{"annotate-input-shapes", "", "Give each input the type of its example, and bind the weights"}, run_annotate},
     {{"remove-unused-self", "", "Drop the first input if it is a module that nothing uses"},
@@ -88,6 +95,9 @@ constexpr Entry kPasses[] = {
     {{"fold-constants", "", "Compute scalars and small tensors, take constant branches, unroll constant loops"},
      plain<fold_constants>},
     {{"fold-batch-norm", "", "Fold a batch norm into the constant weight before it"}, plain<fold_batch_norm>},
+    {{"fuse-dequantize", "", "Multiply the integers where a layer's input and weight are both dequantized"},
+     plain<fuse_dequantize>},
+    {{"quantize", "=int8|int4", "Round the constant weights of the layers where that pays"}, run_quantize},
 };
 
 std::pair<const Entry*, std::string_view> look_up(std::string_view request) {

@@ -183,13 +183,15 @@ Tensor awkward_values(DType dtype, std::int64_t size, int repeat) {
 }
 
 std::vector<Target> runnable_targets() {
-  std::vector<Target> targets{Target::named("aarch64-linux-gnu"), Target::named("x86_64-linux-gnu")};
-  if (Target::host().instruction_set == InstructionSet::avx512) targets.push_back(Target::host());
+  std::vector<Target> targets{Target::named("aarch64-linux-gnu"), Target::named("aarch64-linux-gnu", "cortex-a76"),
+                              Target::named("x86_64-linux-gnu")};
+  if (Target::host() != targets.back()) targets.push_back(Target::host());
   return targets;
 }
 
 std::string target_label(const testing::TestParamInfo<Target>& info) {
-  return std::array{"avx2", "avx512", "neon"}[static_cast<int>(info.param.instruction_set)];
+  const std::string name = std::array{"avx2", "avx512", "neon"}[static_cast<int>(info.param.instruction_set)];
+  return info.param.features.empty() ? name : name + "_with_dot_products";
 }
 
 std::string shell(const std::string& command) {

@@ -54,7 +54,7 @@ Stmt vector_loop(const Size& count, int lanes, const std::function<Stmt(const Si
 /// `k / repeat`-th of them, round and round.
 Tensor awkward_values(DType dtype, std::int64_t size, int repeat = 1);
 
-/// AArch64, x86-64-v3, and x86-64-v4 where this machine has it.
+/// AArch64 without and with `sdot`, x86-64-v3, and this machine where it has more.
 std::vector<Target> runnable_targets();
 std::string target_label(const testing::TestParamInfo<Target>& info);
 

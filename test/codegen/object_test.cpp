@@ -7,6 +7,7 @@
 #include "codegen/harness.h"
 #include "jit/graphs.h"
 #include "tenfuse/aot.h"
+#include "tenfuse/check.h"
 #include "tenfuse/io.h"
 
 namespace tenfuse::test {
@@ -28,6 +29,33 @@ Graph layer_graph(const Size& rows) {
   const auto y = b.op("aten::linear",
                       {b.input("x", floats({rows, 70})), b.weight("w", wavy({50, 70})), b.weight("b", wavy({50}))});
   return b.finish({b.op("aten::softmax", {b.op("aten::gelu", {y}), -1})});
+}
+
+/// Layers of int8, of int4 and of whole bytes. Every other output has weights of one size, which with equal inputs make
+/// the largest sums.
+Graph quantized_layers() {
+  const Shape sizes{150, 192};
+  std::vector<double> reals(sizes[0] * sizes[1]);
+  std::vector<double> bytes(reals.size());
+  for (std::size_t k = 0; k < reals.size(); ++k) {
+    const std::size_t output = k / sizes[1];
+    reals[k] = output % 2 == 0 ? std::sin(static_cast<double>(k * k)) : output % 4 == 1 ? 1 : -1;
+    bytes[k] = std::floor(reals[k] * 127.5);
+  }
+  GraphBuilder b;
+  const auto x = b.input("x", floats({Size::symbol("rows"), sizes[1]}));
+  std::vector<GraphBuilder::Value> parts;
+  for (const int bits : {8, 4}) {
+    const auto blocks = b.op("tenfuse::to_blocks", {Tensor::of(DType::float32, sizes, reals), bits}, 3);
+    const auto weight = b.op("tenfuse::from_blocks", {blocks[0], blocks[1], blocks[2], bits,
+                                                      b.list({sizes[0], sizes[1]}), DType::float32, "w"});
+    parts.push_back(b.op("aten::linear", {x, weight}));
+  }
+  for (const DType dtype : {DType::int8, DType::uint8}) {
+    const auto weight = b.op("aten::t", {Tensor::of(DType::int8, sizes, bytes)});
+    parts.push_back(b.op("aten::to", {b.op("aten::_int_mm", {b.op("aten::to", {x, dtype}), weight}), DType::float32}));
+  }
+  return b.finish({b.op("aten::cat", {b.list(parts), 1})});
 }
 
 class Object : public testing::TestWithParam<Target> {
@@ -79,6 +107,44 @@ int main(void) {
   for (int k = 0; k < 101 * 70; ++k) x.data_as<float>()[k] = static_cast<float>(k % 17) - 8;
   const Tensor expected = compile(graph, kUncached)({x})[0];
   EXPECT_TRUE(printed == std::string(expected.data_as<char>(), expected.span_bytes()));
+}
+
+TEST_P(Object, IntegerTilesGiveTheDefinitionsBitsInAnyBatch) {
+  const Graph graph = quantized_layers();
+  const std::string printed = run(R"(
+#include <stdio.h>
+#include <string.h>
+#include "layers.h"
+static float x[13 * 192], all[13 * 600], one[600];
+static char workspace[1 << 20] __attribute__((aligned(64)));
+int main(void) {
+  for (int k = 0; k < 13 * 192; ++k) x[k] = (float)(k < 192 ? -128 : k < 384 ? 127 : k < 576 ? -1 : k * k % 251 - 125);
+  if (layers_run(x, all, 13, workspace, NULL)) return 1;
+  for (int row = 0; row < 13; ++row) {
+    if (layers_run(x + row * 192, one, 1, workspace, NULL) || memcmp(one, all + row * 600, sizeof one) != 0) return 2;
+  }
+  fwrite(all, sizeof all, 1, stdout);
+  return 0;
+}
+)",
+                                  add(graph, "layers"));
+  const Tensor x = counting({13, 192});
+  for (int k = 0; k < 13 * 192; ++k)
+    x.data_as<float>()[k] = static_cast<float>(k < 192 ? -128 : k < 384 ? 127 : k < 576 ? -1 : k * k % 251 - 125);
+  static const Tensor expected = run_reference(graph, {x})[0];
+  EXPECT_TRUE(printed == std::string(expected.data_as<char>(), expected.span_bytes()));
+}
+
+TEST(Targets, IntegerTilesUseEachProcessorsInstruction) {
+  for (const auto& [triple, cpu, instruction] : {std::tuple("x86_64-linux-gnu", "x86-64-v3", "vpmaddubsw\t%ymm"),
+                                                 {"x86_64-linux-gnu", "x86-64-v4", "vpmaddubsw\t%zmm"},
+                                                 {"x86_64-linux-gnu", "alderlake", "{vex}\tvpdpbusd\t%ymm"},
+                                                 {"x86_64-linux-gnu", "cascadelake", "\tvpdpbusd\t%zmm"},
+                                                 {"aarch64-linux-gnu", "generic", "smlal"},
+                                                 {"aarch64-linux-gnu", "cortex-a76", "sdot"}}) {
+    const std::string code = show(quantized_layers(), ShowStage::assembly, {}, Target::named(triple, cpu));
+    EXPECT_NE(code.find(instruction), std::string::npos) << cpu;
+  }
 }
 
 TEST_P(Object, TwoModelsLinkTogetherAndNameTheirFailures) {
@@ -182,17 +248,16 @@ TEST(Targets, AnyOfLlvmsProcessorsWithAvx2HasItsLevel) {
 }
 
 #if defined(__x86_64__)
-TEST(Targets, AnObjectAsksForItsFeatures) {
+TEST(Targets, AnObjectAsksForTheFeaturesThatItUses) {
   const Scratch scratch;
   const std::string main =
       scratch.write("main.c", "int model_cpu_supported(void);\nint main(void) { return model_cpu_supported(); }\n");
-  Target target = Target::named("x86_64-linux-gnu");
-  for (const bool has_vnni : {false, true}) {
-    if (has_vnni) target.features = {Feature::avx_vnni};
-    const std::string object =
-        scratch.write("model.o", compile_object(affine_graph(floats({2})), "model", target).object);
+  const Target target = Target::named("x86_64-linux-gnu", "alderlake");
+  for (const bool has_bytes : {false, true}) {
+    const Graph graph = has_bytes ? quantized_layers() : affine_graph(floats({2}));
+    const std::string object = scratch.write("model.o", compile_object(graph, "model", target).object);
     const std::string program = link_program(target, scratch, main + " " + object);
-    EXPECT_EQ(shell("qemu-x86_64 -cpu Haswell " + program + " 2>/dev/null; echo $?"), has_vnni ? "0\n" : "1\n");
+    EXPECT_EQ(shell("qemu-x86_64 -cpu Haswell " + program + " 2>/dev/null; echo $?"), has_bytes ? "0\n" : "1\n");
   }
 }
 #endif

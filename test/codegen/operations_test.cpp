@@ -4,6 +4,8 @@
 
 #include "codegen/harness.h"
 #include "codegen/object.h"
+#include "loops/dot.h"
+#include "loops/print.h"
 
 namespace tenfuse::test {
 namespace {
@@ -30,6 +32,8 @@ Results every_operation(const Expr& a, const Expr& b) {
   } else {
     add({{"rem", a % b}, {"shl", a << b}, {"shr", a >> b}});
   }
+  for (Op op = Op::dot2; dtype == DType::int32 && is_dot(op); op = static_cast<Op>(static_cast<int>(op) + 1))
+    add({{std::string(name_of(op)), dot(op, a, b, dot(op, ~b, a * 37, a))}});
   return results;
 }
 
@@ -96,12 +100,12 @@ TEST_P(ObjectFormat, NoOperationNeedsALibraryOrWritableData) {
   EXPECT_THAT(symbols, testing::Not(testing::ContainsRegex(" [UDBC] ")));
 }
 
-INSTANTIATE_TEST_SUITE_P(Targets, ObjectFormat,
-                         testing::Values(std::pair("x86_64-linux-gnu", "x86-64-v4"),
-                                         std::pair("x86_64-apple-macos", ""), std::pair("x86_64-windows-msvc", ""),
-                                         std::pair("arm64-apple-macos", "apple-m1"),
-                                         std::pair("aarch64-windows-msvc", ""),
-                                         std::pair("aarch64-none-elf", "cortex-a53")));
+INSTANTIATE_TEST_SUITE_P(
+    Targets, ObjectFormat,
+    testing::Values(std::pair("x86_64-linux-gnu", "x86-64-v4"), std::pair("x86_64-linux-gnu", "znver4"),
+                    std::pair("x86_64-linux-gnu", "alderlake"), std::pair("x86_64-apple-macos", ""),
+                    std::pair("x86_64-windows-msvc", ""), std::pair("arm64-apple-macos", "apple-m1"),
+                    std::pair("aarch64-windows-msvc", ""), std::pair("aarch64-none-elf", "cortex-a53")));
 
 }  // namespace
 }  // namespace tenfuse::test

@@ -29,6 +29,7 @@ int main(int argc, char** argv) {
       {{seed_for("pt2"), {zip}},
        {seed_for("pt2_json"),
         {entries.at("net/models/model.json"), "\n", entries.at("net/data/weights/model_weights_config.json")}}});
+  io::write_files({{seed_for("pickle"), {subclass_pickle()}}});
   save_graph(seed_for("ir_text"), load_graph(seed_for("pt2")));
   GraphBuilder b;
   const Graph weighted =

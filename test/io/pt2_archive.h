@@ -72,6 +72,16 @@ struct Pt2Archive {
   }
 };
 
+/// An object whose attribute `qdata` is the int8 vector of three elements from the second of the storage "0".
+inline std::string subclass_pickle() {
+  const auto text = [](const std::string& word) {
+    return 'X' + std::string{static_cast<char>(word.size()), 0, 0, 0} + word;
+  };
+  return "\x80\2ctorch._tensor\n_rebuild_from_type_v2\n(NN)}" + text("qdata") +
+         "ctorch._utils\n_rebuild_tensor_v2\n((" + text("storage") + "ctorch\nCharStorage\nq\1" + text("0") +
+         "h\1K\10tQK\1K\3\x85K\1\x85\x89)tRstR.";
+}
+
 inline std::string zip_of(const std::map<std::string, std::string>& entries, int method = ZIP_CM_STORE) {
   zip_source_t* memory = zip_source_buffer_create(nullptr, 0, 0, nullptr);
   zip_source_keep(memory);

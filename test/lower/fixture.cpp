@@ -55,15 +55,18 @@ LoweringTest::Value LoweringTest::weight(Shape sizes, DType dtype) { return rand
 
 Tensor LoweringTest::random_tensor(DType dtype, const Shape& sizes) {
   std::vector<double> values(product(to_sizes(sizes)).constant());
-  for (double& value : values)
+  for (double& value : values) {
     value = is_float(dtype) ? std::uniform_real_distribution(-1.0, 1.0)(random_) : random_() % 4;
+    if (dtype != DType::int8 && dtype != DType::uint8) continue;
+    value = (value == 0 ? 0 : value == 1 ? 255 : random_() % 256) - (dtype == DType::int8 ? 128.0 : 0.0);
+  }
   return Tensor::of(dtype, sizes, values);
 }
 
 Plan LoweringTest::check(const std::vector<Value>& outputs, const std::vector<std::int64_t>& sizes) {
   const Graph graph = builder_.finish(outputs);
   Graph optimized = graph;
-  optimize(optimized, {.exact = true});
+  optimize(optimized, {.exact = true}, quantize);
   const TensorProgram program = ops::program_of(ir_of(optimized), OpTable());
   const auto load = [&](const Target& target, Backend backend, bool fuse) {
     return CompiledGraph(std::make_shared<const jit::Executable>(
@@ -71,12 +74,22 @@ Plan LoweringTest::check(const std::vector<Value>& outputs, const std::vector<st
   };
   const Target host = Target::host();
   const CompiledGraph native = load(host, Backend::llvm, true);
-  const std::vector<std::pair<const char*, CompiledGraph>> others = {
+  std::vector<std::pair<const char*, CompiledGraph>> others = {
       {"7 threads", native},
       {"the interpreter", load(host, Backend::interp, true)},
       {"no fusion", load(host, Backend::llvm, false)},
       {"the AVX-512 schedule", load(Target::named("x86_64-linux-gnu", "x86-64-v4"), Backend::llvm, true)},
       {"the NEON schedule", load(Target::named("aarch64-linux-gnu"), Backend::llvm, true)}};
+  for (const auto& [triple, cpu] : {std::pair("x86_64-linux-gnu", "alderlake"),
+                                    {"x86_64-linux-gnu", "znver4"},
+                                    {"aarch64-linux-gnu", "cortex-a76"}}) {
+    // Only a plan with integer tiles keeps a feature.
+    const Target target = Target::named(triple, cpu);
+    if (lower(program, {.target = target}).target.features.empty()) break;
+    others.emplace_back(cpu, load(target, Backend::llvm, true));
+    if (target.instruction_set == InstructionSet::neon)
+      others.emplace_back("asmjit", load(Target::named("x86_64-linux-gnu"), Backend::asmjit, true));
+  }
 
   for (const std::int64_t size : sizes) {
     std::vector<Tensor> inputs;
@@ -85,7 +98,8 @@ Plan LoweringTest::check(const std::vector<Value>& outputs, const std::vector<st
       for (const Size& each : type.sizes) shape.push_back(substitute(each, {{n, size}}).constant());
       inputs.push_back(random_tensor(type.dtype, shape));
     }
-    const auto expected = results_of(inputs, [&](const auto& given) { return run_reference(graph, given); });
+    const auto expected =
+        results_of(inputs, [&](const auto& given) { return run_reference(graph, given, {.quantize = quantize}); });
     const auto actual = results_of(inputs, [&](const auto& given) { return native(given, 1); });
     for (std::size_t k = 0; k < expected.size(); ++k) {
       EXPECT_EQ(compare(actual[k], expected[k]).mismatch, "") << "result " << k << " with n = " << size;

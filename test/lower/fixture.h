@@ -6,7 +6,7 @@
 #include <random>
 
 #include "lower/plan.h"
-#include "tenfuse/graph.h"
+#include "tenfuse/passes.h"
 
 namespace tenfuse {
 
@@ -15,11 +15,14 @@ class LoweringTest : public testing::Test {
  protected:
   using Value = GraphBuilder::Value;
 
-  /// Integer inputs get values from 0 to 3.
+  /// Bytes get any value, and often their extremes. Wider integers get values from 0 to 3.
   Value input(Sizes sizes, DType dtype = DType::float32, Sizes strides = {});
   Value weight(Shape sizes, DType dtype = DType::float32);
   Value op(const std::string& name, const std::vector<Value>& arguments) {
     return builder_.op("aten::" + name, arguments);
+  }
+  Value own_op(const std::string& name, const std::vector<Value>& arguments) {
+    return builder_.op("tenfuse::" + name, arguments);
   }
   Value list(const std::vector<Value>& elements) { return builder_.list(elements); }
   Value cat(const std::vector<Value>& operands, int axis) { return op("cat", {list(operands), axis}); }
@@ -33,6 +36,7 @@ class LoweringTest : public testing::Test {
   static bool is_vectorised(const Plan& plan);
 
   const Size n = Size::symbol("n");
+  Quantize quantize = Quantize::none;
 
  private:
   Tensor random_tensor(DType dtype, const Shape& sizes);

@@ -14,6 +14,7 @@ from pathlib import Path
 import pytest
 import torch
 import torch.ao.quantization.fx._decomposed
+import torchao  # noqa: F401 (for its ops)
 from ir_text import CODES, SEED, TIER, copy_of, difference, largest_in, tensors_in
 from safetensors.torch import load_file
 from torch.utils._pytree import tree_leaves, tree_map_only

@@ -92,3 +92,16 @@ def test_what_it_cannot_do_is_an_error(tmp_path):
     with pytest.raises(tenfuse.Error, match="no PyTorch weights"):
         fast.save_pretrained(tmp_path)
     assert model.config._attn_implementation == "sdpa" and model.lm_head.weight.any()
+
+
+def test_a_quantized_model_generates_and_is_saved_small(tmp_path):
+    sizes = SIZES | {"hidden_size": 192, "intermediate_size": 256}
+    model, inputs = transformers.LlamaForCausalLM(transformers.LlamaConfig(**sizes)).eval(), batch(1, 7)
+    fast = tenfuse.transformers.compile(model, 32, "int8")
+    with torch.no_grad():
+        found, expected = (each(**inputs).logits[:, -1] for each in (fast, model))
+    assert 0.001 < (found - expected).norm() / expected.norm() < 0.05
+    fast.save(tmp_path)
+    assert (tmp_path / "model.tenfuse").stat().st_size < 2 * model.num_parameters()
+    first, second = (each.generate(**inputs, max_new_tokens=9) for each in (fast, tenfuse.transformers.load(tmp_path)))
+    assert torch.equal(first, second)

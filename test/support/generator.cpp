@@ -60,8 +60,9 @@ struct OpNames {
       const auto is_on_tensors = [](const ops::Entry* entry) {
         return entry->kind() != ops::Kind::scalar && entry->kind() != ops::Kind::assertion;
       };
-      // PyTorch could not run our own.
-      if (std::ranges::none_of(overloads, is_on_tensors) || name.starts_with("tenfuse::")) continue;
+      // PyTorch could not run our own, and a packed weight is no tensor.
+      const bool is_packed = name.starts_with("quantized::linear") || name.starts_with("quantized::conv");
+      if (std::ranges::none_of(overloads, is_on_tensors) || name.starts_with("tenfuse::") || is_packed) continue;
       all.push_back(name);
       if (ops::traits_of({}, name).elementwise) elementwise.push_back(name);
       if (ops::traits_of({}, name).view) views.push_back(name);

@@ -332,8 +332,44 @@ NamedArguments quantizing_plain_integers(std::string_view op, Operands& make) {
           {"axis", axis},
           {"quant_min", -128},
           {"quant_max", 127},
+          {"eps", 1e-5},
           {"dtype", ops::code_of(DType::int8)},
           {"out_dtype", Value()}};
+}
+
+NamedArguments quantizing_blocks(std::string_view op, Operands& make) {
+  const Sizes block = {make.random.between(1, 2), make.random.one_of({1, 3, 8})};
+  const Sizes counts = {make.extent(5), make.extent(5)};
+  const Sizes sizes = {block[0] * counts[0], block[1] * counts[1]};
+  const Value int8 = ops::code_of(DType::int8);
+  return {{"self", make.with_sizes(op.starts_with("de") ? DType::int8 : DType::float32, sizes)},
+          {"mapping_type", make.random.one_of({"SYMMETRIC", "ASYMMETRIC", "SYMMETRIC_NO_CLIPPING_ERR"})},
+          {"block_size", block},
+          {"scale", make.fresh(DType::float32, counts, Contents{Contents::Kind::positive})},
+          {"zero_point", make.fresh(DType::int8, counts, Contents{Contents::Kind::indices, 9})},
+          {"quant_min", make.random.one_of({-128, -8})},
+          {"quant_max", make.random.one_of({127, 7})},
+          {"eps", 1e-5},
+          {"target_dtype", int8},
+          {"input_dtype", int8},
+          {"zero_point_dtype", int8},
+          {"scale_dtype", Value()},
+          {"output_dtype", op.starts_with("de") ? Value(ops::code_of(DType::float32)) : int8}};
+}
+
+NamedArguments multiplying_bytes(std::string_view op, Operands& make) {
+  const Size rows = make.extent(20);
+  const Size columns = make.extent(40);
+  if (op == "_int_mm") {
+    const Size depth = make.extent(70);
+    return {{"self", make.with_sizes(DType::int8, {rows, depth})},
+            {"mat2", make.with_sizes(DType::int8, {depth, columns})}};
+  }
+  // Eager's vector loop has no tail.
+  const Size depth = 16 * make.random.between(1, 3);
+  return {{"self", make.with_sizes(DType::float32, {rows, depth})},
+          {"mat2", make.with_sizes(DType::int8, {columns, depth})},
+          {"scales", make.fresh(DType::float32, {columns}, Contents{Contents::Kind::positive})}};
 }
 
 NamedArguments classifying(std::string_view /*op*/, Operands& make) {
@@ -432,6 +468,8 @@ NamedArguments related_arguments(std::string_view op, Operands& operands) {
       {{"weight_norm"}, normalizing_weights},
       {{"attention"}, attending},
       {{"conv", "pool", "upsample"}, windowed},
+      {{"^_int_mm", "int8pack"}, multiplying_bytes},
+      {{"_affine$"}, quantizing_blocks},
       {{"mm$", "mv$", "dot$", "matmul", "^linear$", "einsum"}, multiplying},
       {{"lstm", "gru", "rnn"}, recurring},
       {{"^quantize_per", "^int_repr", "^dequantize"}, quantizing},

@@ -7,6 +7,7 @@
 
 #include "core/fail.h"
 #include "io/pt2/codes.h"
+#include "io/pt2/inner_tensors.h"
 #include "io/stored_tensor.h"
 
 namespace tenfuse::io::pt2 {
@@ -81,16 +82,19 @@ std::optional<JsonDocument> Archive::read_json(const std::string& name) {
   return JsonDocument(zip_.read(top_folder_ + name).bytes, name);
 }
 
-Tensor Archive::weight(const std::string& key) {
+Tensor Archive::weight(const std::string& key, std::span<const std::string> attributes) {
   if (!weights_ && mentions(zip_, "data/weights/model.pt")) fail_as_too_old();
   for (const auto& [index, folder] : {std::pair(&weights_, "data/weights/"), {&constants_, "data/constants/"}}) {
     const auto payload = *index ? (*index)->root()["config"].find(key) : std::nullopt;
     if (!payload) continue;
-    if ((*payload)["use_pickle"].boolean()) {
-      fail("'{}' is a pickle, which tenfuse never loads; export the model with plain tensors", key);
-    }
-    const Json meta = (*payload)["tensor_meta"];
     const std::string entry = top_folder_ + folder + (*payload)["path_name"].string();
+    if ((*payload)["use_pickle"].boolean()) {
+      if (attributes.empty())
+        fail("'{}' is a pickle, which tenfuse never loads; export the model with plain tensors", key);
+      return read_inner_tensor(subclasses_.try_emplace(entry, zip_.read(entry)).first->second, attributes, key);
+    }
+    if (!attributes.empty()) fail("the archive is damaged: '{}' has no '{}'", key, attributes[0]);
+    const Json meta = (*payload)["tensor_meta"];
     return stored_tensor(zip_.read(entry), key, dtype_of_tensor(meta, key), read_shape(meta["sizes"]),
                          read_shape(meta["strides"]), meta["storage_offset"]["as_int"].integer());
   }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 
 #include "io/json.h"
 #include "io/zip.h"
@@ -16,8 +17,8 @@ class Archive {
   explicit Archive(File file);
 
   Json program() const { return program_->root(); }
-  /// A parameter, a buffer or a constant.
-  Tensor weight(const std::string& key);
+  /// A parameter, a buffer or a constant; or with `attributes`, a tensor inside one that is of a subclass.
+  Tensor weight(const std::string& key, std::span<const std::string> attributes = {});
 
  private:
   std::string find_model() const;
@@ -29,6 +30,8 @@ class Archive {
   std::optional<JsonDocument> program_;
   std::optional<JsonDocument> weights_;
   std::optional<JsonDocument> constants_;
+  /// By entry.
+  std::map<std::string, ZipArchive> subclasses_;
 };
 
 }  // namespace tenfuse::io::pt2

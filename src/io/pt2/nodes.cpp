@@ -17,17 +17,19 @@ const std::string* name_in(const Json& argument) {
   return name ? &name->string() : nullptr;
 }
 
-Importer::Value NodeReader::weight(const std::string& key) {
-  if (const auto known = weights_.find(key); known != weights_.end()) return known->second;
-  const Tensor values = archive_.weight(key);
-  return weights_.emplace(key, importer_.weight(key, values, values)).first->second;
+Importer::Value NodeReader::weight(const std::string& key, std::span<const std::string> attributes) {
+  std::string path = key;
+  for (const std::string& attribute : attributes) path += "." + attribute;
+  if (const auto known = weights_.find(path); known != weights_.end()) return known->second;
+  const Tensor values = archive_.weight(key, attributes);
+  return weights_.emplace(path, importer_.weight(path, values, values)).first->second;
 }
 
 Importer::Value NodeReader::look_up(const std::string& name) {
   const auto found = scope_.find(name);
   if (found == scope_.end()) fail("damaged: '{}' is used before it is defined", name);
   const auto* stored = std::get_if<WeightKey>(&found->second);
-  return stored != nullptr ? weight(stored->key) : std::get<Importer::Value>(found->second);
+  return stored != nullptr ? weight(stored->key, stored->attributes) : std::get<Importer::Value>(found->second);
 }
 
 Importer::Value NodeReader::read_argument(const Json& argument) {
@@ -78,6 +80,21 @@ Importer::Values NodeReader::read_subgraph(const Json& graph, const Importer::Va
   return results;
 }
 
+bool NodeReader::read_attribute(const Json& json) {
+  constexpr std::size_t kMostNesting = 8;
+  if (json["target"].string() != "torch.ops.export.access_subclass_inner_tensor.default") return false;
+  const std::vector<Json> inputs = json["inputs"].elements();
+  const std::vector<Json> outputs = json["outputs"].elements();
+  if (inputs.size() != 2 || outputs.size() != 1) return false;
+  const auto found = scope_.find(inputs[0]["arg"]["as_tensor"]["name"].string());
+  const auto* outer = found == scope_.end() ? nullptr : std::get_if<WeightKey>(&found->second);
+  if (outer == nullptr || outer->attributes.size() >= kMostNesting) return false;
+  WeightKey inner = *outer;
+  inner.attributes.push_back(inputs[1]["arg"]["as_string"].string());
+  scope_.insert_or_assign(outputs[0]["as_tensor"]["name"].string(), std::move(inner));
+  return true;
+}
+
 void NodeReader::read_node(const Json& json) {
   constexpr std::int64_t kPositional = 1;
   const auto trace = json["metadata"].find("stack_trace");
@@ -113,7 +130,9 @@ void NodeReader::read_node(const Json& json) {
 }
 
 void NodeReader::read_nodes() {
-  for (const Json& node : graph_["nodes"].elements()) read_node(node);
+  for (const Json& node : graph_["nodes"].elements()) {
+    if (!read_attribute(node)) read_node(node);
+  }
 }
 
 }  // namespace tenfuse::io::pt2

@@ -20,7 +20,7 @@ class NodeReader {
     scope_.insert_or_assign(name, WeightKey{std::move(key)});
   }
   Importer::Value look_up(const std::string& name);
-  Importer::Value weight(const std::string& key);
+  Importer::Value weight(const std::string& key, std::span<const std::string> attributes = {});
 
   /// These two take an `Argument`.
   Importer::Value read_argument(const Json& argument);
@@ -31,8 +31,12 @@ class NodeReader {
  private:
   struct WeightKey {
     std::string key;
+    /// The way to a tensor inside a subclass.
+    std::vector<std::string> attributes;
   };
 
+  /// Whether the node only names a tensor inside a weight.
+  bool read_attribute(const Json& json);
   void read_node(const Json& json);
   RecordedType recorded_tensor_named(const std::string& name) const;
   Importer::Values read_subgraph(const Json& graph, const Importer::Values& operands);

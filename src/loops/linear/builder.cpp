@@ -103,7 +103,7 @@ Id Builder::pure(const Instruction& instruction) {
 }
 
 Id Builder::compute(Op op, Id a, Id b, Id c) {
-  DType dtype = (*this)[op == Op::select ? b : a].dtype;
+  DType dtype = (*this)[is_dot(op) ? c : op == Op::select ? b : a].dtype;
   if (op >= Op::lt && op <= Op::ne) dtype = DType::boolean;
   return pure({.code = Code::compute, .op = op, .dtype = dtype, .lanes = (*this)[a].lanes, .a = a, .b = b, .c = c});
 }

@@ -8,6 +8,7 @@
 #include <algorithm>
 
 #include "core/layout.h"
+#include "loops/panels.h"
 #include "lower/cost.h"
 
 namespace tenfuse {
@@ -35,6 +36,8 @@ struct InlineCost {
   /// It reads a contraction at its own indices, so it can be that contraction's epilogue.
   bool is_epilogue = false;
   bool is_view = false;
+  /// It is made of integers that take less memory than it would.
+  bool decodes = false;
   std::vector<Expr> cases;
 };
 
@@ -43,6 +46,13 @@ bool same_origin(const Nest& a, const Nest& b) {
   const Origin& x = a.origins[0];
   const Origin& y = b.origins[0];
   return x.op == y.op && x.place.line == y.place.line && x.place.column == y.place.column;
+}
+
+bool holds_codes_of(const Buffer& codes, const Nest& nest) {
+  const auto bytes_of = [](const Buffer& buffer) {
+    return estimate(product(buffer.sizes())) * size_of(buffer.dtype());
+  };
+  return bytes_of(nest.buffer) >= kLargeWeightBytes && bytes_of(codes) < bytes_of(nest.buffer);
 }
 
 class Materializer {
@@ -80,7 +90,10 @@ class Materializer {
     for_each_expr(value, [&](const Expr& expr) {
       if (expr->op == Op::cases) inlined.cases.push_back(expr);
       const auto producer = expr->op == Op::load ? position_of(expr->buffer) : std::nullopt;
+      if (expr->op == Op::load && nest.constant && is_integer(expr.dtype()))
+        inlined.decodes |= holds_codes_of(expr->buffer, nest);
       if (!producer) return;
+      inlined.decodes |= nest.constant && inline_costs_[*producer].decodes;
       const Nest& read = nests_[*producer];
       if (!read.required) inlined.cycles += std::max(inline_costs_[*producer].cycles - cost_of(expr).cycles, 0.0);
       if (read.gemm || (inline_costs_[*producer].is_epilogue && !read.required)) {
@@ -110,7 +123,9 @@ class Materializer {
       const Nest& root = nests_[use.root];
       if (!fuse_ && !nest.constant && !same_origin(nest, root) && root.role == Nest::Role::ordinary)
         return "fusion is off";
-      if (nest.constant && !root.constant && (inlined.cycles > kCheapCycles || !inlined.cases.empty()))
+      // A quantized table stays small, and the rows that are looked up are decoded.
+      const bool is_lookup = inlined.decodes && std::ranges::any_of(use.indices, has_opaque);
+      if (nest.constant && !root.constant && !is_lookup && (inlined.cycles > kCheapCycles || !inlined.cases.empty()))
         return "it is computed once, in the setup";
       // An epilogue is free where it is, and a pad or a cat can then have the tiles written into place.
       if (inlined.is_epilogue && fuse_ && use.under_cases) return "it is the epilogue of a matrix product";

@@ -33,6 +33,19 @@ Stmt Arguments::store(const Buffer& buffer, const Sizes& indices, Expr value) {
   return make_store(std::move(to.buffer), std::move(to.indices), std::move(value));
 }
 
+Expr Arguments::word_at(const Expr& load) {
+  const int per_word = size_of(DType::int32) / size_of(load.dtype());
+  if (per_word == 1) return load;
+  Buffer& words = as_words_[load->buffer];
+  if (!words.defined()) {
+    BufferNode node{load->buffer.name() + ".words", DType::int32, {load->buffer.sizes()[0] / per_word}, {1}};
+    node.hash = mix(load->buffer->hash, static_cast<std::uint64_t>(per_word));
+    words = Buffer(std::make_shared<const BufferNode>(std::move(node)));
+    allocations_[words] = allocations_.at(load->buffer);
+  }
+  return words(load->indices[0] / per_word);
+}
+
 void Arguments::intercept(const Buffer& buffer, std::function<Expr(const Sizes&)> load) {
   intercepted_[buffer] = std::move(load);
 }

@@ -13,6 +13,9 @@ class Arguments {
   Access access(const Buffer& buffer, const Sizes& indices);
   Stmt store(const Buffer& buffer, const Sizes& indices, Expr value);
 
+  /// The int32 that begins where this bound load of a narrower integer does, at a multiple of four bytes.
+  Expr word_at(const Expr& load);
+
   /// From here on, loads of `buffer` are what `load` makes of their indices.
   void intercept(const Buffer& buffer, std::function<Expr(const Sizes& indices)> load);
 
@@ -33,6 +36,7 @@ class Arguments {
  private:
   const NestProgram& program_;
   std::unordered_map<int, Buffer> arguments_;
+  std::unordered_map<Buffer, Buffer, BufferHash> as_words_;
   std::unordered_map<Buffer, int, BufferHash> allocations_;
   std::unordered_map<Buffer, std::function<Expr(const Sizes&)>, BufferHash> intercepted_;
   std::unordered_map<std::string, int> names_;

@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "core/cpu_features.h"
+#include "loops/dot.h"
 #include "loops/panels.h"
 #include "lower/cost.h"
 
@@ -13,6 +15,11 @@ namespace tenfuse {
 namespace {
 
 using Packing = GemmChoice::Packing;
+
+/// Larger blocks gain nothing, and leave threads too few tasks.
+constexpr std::int64_t kMostTiles = 64;
+/// Loading the right operand takes as long as the products of so many rows.
+constexpr int kLoadingRows = 3;
 
 /// The lanes of so many vector registers.
 int lanes_in(int registers, const Target& target, DType dtype) {
@@ -40,7 +47,7 @@ Packing choose_packing(const GemmShape& shape, int lanes) {
 }
 
 std::int64_t choose_tiles_per_block(const GemmShape& shape, const GemmChoice& choice, const Size& tiles,
-                                    const Size& panels) {
+                                    const Size& panels, std::int64_t limit = kMostTiles) {
   // The rows that a task reads for each panel should stay in the second-level cache.
   constexpr double kRowBlockBytes = 192 * 1024;
   // But each block reads the whole right operand again, and packing a panel again costs as much as a few tiles.
@@ -48,17 +55,16 @@ std::int64_t choose_tiles_per_block(const GemmShape& shape, const GemmChoice& ch
   constexpr std::int64_t kFewestTilesToPack = 4 * kFewestTiles;
   // With several blocks that operand is in the last-level cache for all but the first, and the rows matter more.
   constexpr std::int64_t kFewestTilesOfMany = 8;
-  // Larger blocks gain nothing, and leave threads too few tasks.
-  constexpr std::int64_t kMostTiles = 64;
   std::int64_t least = choice.packing == Packing::panel ? kFewestTilesToPack : kFewestTiles;
   if (choice.packing == Packing::whole && provably_lt(kMostTiles, tiles)) least = kFewestTilesOfMany;
   const double fitting = kRowBlockBytes / (estimate(shape.depth) * size_of(shape.dtype) * choice.rows);
-  const std::int64_t most = std::clamp(static_cast<std::int64_t>(fitting), least, kMostTiles);
+  const std::int64_t most = std::clamp(static_cast<std::int64_t>(fitting), least, limit);
   constexpr std::int64_t kManyPanels = 16;
   // A prompt of this many tiles reads each weight once.
   constexpr std::int64_t kFewestTilesOfUnknown = 24;
   if (!tiles.is_constant())
-    return shape.is_constant && provably_le(kManyPanels / 2, panels) ? std::max(most, kFewestTilesOfUnknown) : most;
+    return shape.is_constant && provably_le(kManyPanels / 2, panels) ? std::clamp(kFewestTilesOfUnknown, most, limit)
+                                                                     : most;
 
   // Threads take equal numbers of tasks, so few panels need several blocks, equal and even in number.
   constexpr std::int64_t kFewestTasks = 8;
@@ -71,6 +77,67 @@ std::int64_t choose_tiles_per_block(const GemmShape& shape, const GemmChoice& ch
     blocks = std::min(blocks + (few % 2 != 0 ? blocks % 2 : 0), count);
   }
   return (count + blocks - 1) / blocks;
+}
+
+Op choose_dot(const GemmShape& shape, const Target& target) {
+  if (target.instruction_set == InstructionSet::neon)
+    return shape.fits_int16 && !has_dot4(target) ? Op::dot1_fourfold : Op::dot4;
+  if (has_dot4(target)) return Op::dot4_unsigned;
+  return shape.fits_int16 ? Op::dot2_twice : Op::dot2;
+}
+
+/// One row waits for memory, and the processor's own prefetcher gives most to several streams. Of those widths, the one
+/// that shares out best.
+std::int64_t choose_streams(std::int64_t panels) {
+  constexpr std::int64_t kLikelyThreads = 4;
+  const auto longest_share = [&](std::int64_t parts) {
+    return ((panels + parts - 1) / parts + kLikelyThreads - 1) / kLikelyThreads * parts;
+  };
+  constexpr std::int64_t kManyPanels = 128;
+  return panels >= kManyPanels ? 4 : std::ranges::min({4, 3, 2}, {}, longest_share);
+}
+
+GemmChoice choose_byte_gemm(const GemmShape& shape, const Target& target) {
+  // A chunk of the right operand and the sums of a block share the first-level cache.
+  constexpr std::int64_t kChunkBytes = 12 * 1024;
+  constexpr std::int64_t kSumsBytes = 24 * 1024;
+  // A whole block of int8. With no loop around them, LLVM keeps all of a tile's sums in registers.
+  constexpr int kBlockSteps = 16;
+  // Where the rows are symbolic.
+  constexpr std::int64_t kLikelyTiles = 4;
+
+  ByteChoice bytes{choose_dot(shape, target)};
+  GemmChoice choice{.rows = tile_rows(shape.rows),
+                    .panel_width = panel_width_for(DType::int32),
+                    .packing = Packing::whole,
+                    .unrolled_steps = shape.fits_int16 ? kBlockSteps : kBlockSteps / 2};
+  const std::int64_t whole_panels = (shape.columns / choice.panel_width).as_constant().value_or(1);
+  std::int64_t parts = tile_lanes(target, DType::int32) / choice.panel_width;
+  // One row of nibbles has too much to do between its loads, and does best on one stream that it fetches itself.
+  bytes.stages = !shape.has_nibbles || choice.rows > 1;
+  choice.prefetches = choice.rows > 1 || !bytes.stages;
+  if (choice.rows == 1)
+    parts = choice.prefetches ? std::max(2 * target.lanes() / choice.panel_width, 1) : choose_streams(whole_panels);
+  // On AArch64 it would load the later steps' operands early, and spill.
+  if (target.instruction_set == InstructionSet::neon && choice.rows > 1) choice.unrolled_steps = 2;
+  // The sums and the weights of this op take two registers each.
+  if (bytes.op == Op::dot1_fourfold) {
+    choice.rows = std::min(choice.rows, kTileRows / 3);
+    parts = 1;
+  }
+  choice.lanes = choice.panel_width * static_cast<int>(std::clamp<std::int64_t>(whole_panels, 1, parts));
+  const Size panels = ceil_div(shape.columns, choice.lanes);
+  const Size tiles = ceil_div(shape.rows, choice.rows);
+  const std::int64_t step_bytes = choice.lanes * kWordBytes;
+  const std::int64_t most_tiles = std::min(kSumsBytes / (choice.rows * step_bytes), kMostTiles);
+  choice.tiles_per_block = choose_tiles_per_block(shape, choice, tiles, panels, most_tiles);
+  bytes.chunk_words =
+      choice.rows == 1 ? kBlockSteps : kChunkBytes / (bytes.op == Op::dot2 ? 2 * step_bytes : step_bytes);
+  bytes.fetching_tiles = std::min(tiles.as_constant().value_or(kLikelyTiles), choice.tiles_per_block);
+  choice.bytes = bytes;
+  choice.work =
+      work_of(shape.batches * panels * choice.lanes * shape.depth * (shape.rows + kLoadingRows), kOpCycles / 2);
+  return choice;
 }
 
 }  // namespace
@@ -94,6 +161,7 @@ bool prefers_transposed(const Size& rows, const Size& columns) {
 }
 
 GemmChoice choose_gemm(const GemmShape& shape, const Target& target) {
+  if (shape.has_bytes) return choose_byte_gemm(shape, target);
   GemmChoice choice{.rows = tile_rows(shape.rows)};
   choice.lanes = choose_lanes(shape, choice.rows, target);
   choice.packing = choose_packing(shape, choice.lanes);
@@ -116,15 +184,13 @@ GemmChoice choose_gemm(const GemmShape& shape, const Target& target) {
     choice.steps_by_panel = true;
   }
   choice.prefetches = choice.packing != Packing::none && choice.tiles_per_block > 1 && panels != 1;
-  // Loading the right operand takes as long as the FMAs of so many rows.
-  constexpr int kLoadingRows = 3;
   choice.work = work_of(shape.batches * panels * choice.lanes * shape.depth * (shape.rows + kLoadingRows), kOpCycles);
   return choice;
 }
 
 std::optional<GemmChoice> choose_gemm_for_few_rows(const GemmShape& shape, const Target& target) {
   if (shape.rows.is_constant() || !may_be_at_most(shape.rows, 1) ||
-      (!shape.is_constant && choose_gemm(shape, target).packing == Packing::whole)) {
+      (!shape.is_constant && !shape.has_bytes && choose_gemm(shape, target).packing == Packing::whole)) {
     return std::nullopt;
   }
   GemmShape one = shape;

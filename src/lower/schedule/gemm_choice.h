@@ -4,8 +4,7 @@
 
 #include <optional>
 
-#include "tenfuse/dtype.h"
-#include "tenfuse/size.h"
+#include "loops/expr_node.h"
 #include "tenfuse/target.h"
 
 namespace tenfuse {
@@ -19,6 +18,22 @@ struct GemmShape {
   DType dtype = DType::float32;
   /// The right operand is a weight.
   bool is_constant = false;
+  /// The dtype is int8, and these are `ByteProducts`.
+  bool has_bytes = false;
+  bool fits_int16 = false;
+  bool has_nibbles = false;
+};
+
+/// What a GEMM of bytes adds to its choice.
+struct ByteChoice {
+  /// The tile's instruction. `Op::dot2` needs both operands widened.
+  Op op = Op::dot2;
+  /// Whether a chunk is decoded on the stack first. Otherwise a tile of one row multiplies nibbles as they are.
+  bool stages = true;
+  /// The words along the depth that a task prepares at a time, for all its tiles.
+  std::int64_t chunk_words = 1;
+  /// How many tiles share the fetching of the next chunk.
+  std::int64_t fetching_tiles = 1;
 };
 
 struct GemmChoice {
@@ -47,6 +62,7 @@ struct GemmChoice {
   bool prefetches = false;
   /// The steps of one iteration go panel by panel, and not each across all panels.
   bool steps_by_panel = false;
+  std::optional<ByteChoice> bytes;
   /// See `Launch::work`.
   Size work;
 };

@@ -48,8 +48,14 @@ Value convolution(const Call& call, const Positions& at) {
   call.require_le(1, x.sizes()[1], "an input of sizes {} has no channels", given.sizes());
   const Window window = window_of(call, at, part(weight.sizes(), 2, weight.rank()));
   const MemoryFormat format = std::max(suggested_format(x), suggested_format(weight));
-  const Buffer sums = at.output_padding ? convolve_transposed(call, x, weight, window, call.size(at.groups))
-                                        : convolve(call, x, weight, window, call.size(at.groups), format);
+  const Size groups = call.size(at.groups);
+  const BlockWeight* blocks = blocks_in(call[1]);
+  const Sizes none(window.before.size());
+  const bool is_pointwise = is_one(product(part(weight.sizes(), 2, weight.rank()))) && is_one(groups) &&
+                            window.before == none && window.after == none;
+  const Buffer sums = at.output_padding        ? convolve_transposed(call, x, weight, window, groups)
+                      : blocks && is_pointwise ? convolve_pointwise(call, x, *blocks, window)
+                                               : convolve(call, x, weight, window, groups, format);
   Buffer result = converted(sums, x.dtype());
   // Eager makes a batch of lines contiguous first.
   const Sizes strides = image_strides(sums.sizes(), x.rank() == 3 ? std::vector{weight} : std::vector{x, weight});

@@ -28,6 +28,8 @@ void add_pooling(Registry& ops);
 void add_upsampling(Registry& ops);
 void add_recurrent(Registry& ops);
 void add_quantized(Registry& ops);
+void add_affine(Registry& ops);
+void add_integer_products(Registry& ops);
 void add_transformer(Registry& ops);
 void add_losses(Registry& ops);
 void add_gradients(Registry& ops);
@@ -62,7 +64,9 @@ inline constexpr Family kFamilies[] = {
     {"Pooling", add_pooling},
     {"Upsampling", add_upsampling},
     {"Recurrent layers", add_recurrent},
-    {"Quantization", add_quantized},
+    {"Quantized tensors", add_quantized},
+    {"Quantization of plain tensors", add_affine},
+    {"Integer products", add_integer_products},
     {"Transformer layers", add_transformer},
     {"Losses", add_losses},
     {"Gradients", add_gradients},

@@ -1,4 +1,5 @@
 #include "loops/panels.h"
+#include "ops/blocks.h"
 #include "ops/families/families.h"
 #include "ops/reduce.h"
 #include "ops/views.h"
@@ -40,6 +41,8 @@ Value linear(Call& call) {
   Buffer sums;
   if (weight.rank() == 1) {
     sums = product_of(call, x, weight);
+  } else if (const BlockWeight* blocks = blocks_in(call[1])) {
+    sums = multiply_by_blocks(x, *blocks);
   } else {
     const Sizes i = axes_for(replaced(x.sizes(), x.rank() - 1, weight.sizes()[0]));
     const Sizes r = inner_axes_for({x.sizes().back()});

@@ -1,5 +1,6 @@
-// Quantized tensors, with eager's float arithmetic and rounding, and the decomposed ops on plain integers.
+// Quantized tensors, with eager's float arithmetic and rounding.
 
+#include <algorithm>
 #include <cmath>
 
 #include "ops/elementwise.h"
@@ -119,58 +120,82 @@ Value cat_with_scale(Call& call) {
   return cat(call, wanted);
 }
 
-/// A scale or a zero point for each position along argument 3's axis, ready to broadcast.
-Value per_channel(const Call& call, int k) {
-  if (call.is_none(k)) return 0;
-  const Buffer x = call.tensor(0);
-  expect(x.rank() > 0, "the tensor must not be 0-d");
-  const int axis = call.axis(3, x.rank());
-  call.require_sizes(call.tensor(k), {x.sizes()[axis]}, "the scales and the zero points");
-  return reshape(call.tensor(k), replaced(Sizes(x.rank(), 1), axis, x.sizes()[axis]));
+/// What a `_prepack` op gives: its own arguments, with `scales` first. That one is ours: it has a further scale for
+/// each output channel, since our quantized tensors have only one.
+Value prepack(Call& call) {
+  Values packed = call.arguments();
+  std::rotate(packed.begin(), packed.end() - 1, packed.end());
+  return packed;
 }
 
-/// A number, or a tensor that holds one.
-Value per_tensor(const Call& call, int k) {
-  return call[k].as<TensorValue>() ? call.invoke("aten::item", {call[k]}) : call[k];
+/// The int32 sums of a packed layer, which has the arguments of a convolution from `window` on.
+Buffer sums_of_layer(const Call& call, const TensorValue& x, const TensorValue& weight, const Values& window) {
+  const bool is_linear = window.empty();
+  const auto* groups = is_linear ? nullptr : window.back().as<Size>();
+  if (quantization_of(weight).zero_point == 0 && (is_linear || (groups && is_one(*groups)))) {
+    const Value words = call.invoke("tenfuse::to_words", {weight.buffer});
+    const Value zero_point = scalar_buffer(cast(DType::int32, quantization_of(x).zero_point));
+    return is_linear ? call.apply("tenfuse::integer_linear", {x.buffer, words, zero_point})
+                     : call.apply("tenfuse::integer_convolution",
+                                  {x.buffer, words, zero_point, window[0], window[1], window[2]});
+  }
+  const auto steps = [](const TensorValue& given) {
+    return map("centred", [&](const Expr& integer) { return centred(integer, *given.quantization); }, given.buffer);
+  };
+  if (is_linear) return call.apply("aten::linear", {steps(x), steps(weight)});
+  return call.apply("aten::convolution",
+                    {steps(x), steps(weight), {}, window[0], window[1], window[2], false, Sizes{0}, window[3]});
 }
 
-/// `limits` is the position of quant_min; quant_max and the dtype follow.
-Value quantize_plain(const Call& call, const Value& scale, const Value& zero_point, int limits) {
-  expect_float(call.tensor(0));
-  const Value inverse =
-      scale.as<TensorValue>() ? call.invoke("aten::reciprocal", {scale}) : call.invoke("aten::div", {1.0, scale});
-  const Value steps = call.invoke("aten::round", {call.invoke("aten::mul", {widened(call.tensor(0)), inverse})});
-  const Value moved = call.invoke("aten::add", {steps, zero_point});
-  return converted(call.apply("aten::clamp", {moved, per_tensor(call, limits), per_tensor(call, limits + 1)}),
-                   call.dtype(limits + 2));
+/// A linear layer, or a convolution over so many axes, requantized as FBGEMM does it.
+Value packed_layer(const Call& call, int axes) {
+  const TensorValue x = call.operand(0);
+  const auto* packed = call[1].as<Values>();
+  const auto is_tensor = [&](int k, bool may_lack) {
+    return (*packed)[k].as<TensorValue>() || (may_lack && (*packed)[k].is_none());
+  };
+  expect(packed && packed->size() == (axes == 0 ? 3U : 7U) && is_tensor(0, true) && is_tensor(1, false) &&
+             is_tensor(2, true),
+         "the weight must be the result of this op's prepack");
+  TensorValue weight = *(*packed)[1].as<TensorValue>();
+  Values window(packed->begin() + 3, packed->end());
+  // PyTorch packs a convolution over one axis as one over two.
+  if (axes == 1 && weight.rank() == 4 && is_one(weight.sizes()[2])) {
+    weight.buffer = select(weight.buffer, 2, 0);
+    for (Value& each : window) {
+      if (const auto* both = each.as<Values>(); both && !both->empty()) each = Values{both->back()};
+    }
+  }
+  expect_rank(weight.buffer, axes + 2, "the weight");
+  expect(axes == 0 || x.rank() == axes + 2, "an input of sizes {} does not fit a weight of sizes {}", x.sizes(),
+         weight.sizes());
+  expect(size_of(x.dtype()) == 1 && weight.dtype() == DType::int8, "expected quint8 or qint8, and a weight of qint8");
+  const Quantization in = quantization_of(x);
+  const Quantization out = quantization_at(call, 2, x.dtype());
+  const Buffer sums = sums_of_layer(call, x, weight, window);
+
+  const Sizes i = axes_for(sums.sizes());
+  const auto of_channel = [&](int k, double otherwise) {
+    const auto* given = (*packed)[k].as<TensorValue>();
+    if (given == nullptr) return constant(DType::float32, otherwise);
+    call.require_sizes(given->buffer, {weight.sizes()[0]}, "the bias and the scales");
+    return cast(DType::float32, given->buffer(axes == 0 ? i.back() : i[1]));
+  };
+  const Expr scale = scale_of(in) * (scale_of(quantization_of(weight)) * of_channel(0, 1));
+  const Expr steps = (cast(DType::float32, sums.at(i)) + of_channel(2, 0) / scale) * (scale / scale_of(out));
+  const Sizes strides = axes == 2 ? strides_in(MemoryFormat::channels_last, sums.sizes()) : Sizes();
+  return TensorValue{pointwise(call.label(), i, saturated(steps, out.zero_point, x.dtype()), strides), out};
 }
 
-Value dequantize_plain(const Call& call, const Buffer& x, const Value& scale, const Value& zero_point, DType dtype) {
-  return converted(call.apply("aten::mul", {call.invoke("aten::sub", {x, zero_point}), scale}), dtype);
-}
-
-void add_decomposed(Registry& ops) {
-  constexpr std::string_view kPerTensor =
-      "Tensor input, Tensor scale, Tensor zero_point, Tensor quant_min, Tensor quant_max, ScalarType dtype";
-  constexpr std::string_view kPerChannel =
-      "Tensor input, Tensor scales, Tensor? zero_points, int axis, int quant_min, int quant_max, ScalarType dtype";
-  ops.add(message("quantized_decomposed::quantize_per_tensor({}) -> Tensor", kPerTensor),
-          [](Call& call) { return quantize_plain(call, per_tensor(call, 1), per_tensor(call, 2), 3); });
-  ops.add(
-      message("quantized_decomposed::dequantize_per_tensor({}, *, ScalarType? out_dtype=None) -> Tensor", kPerTensor),
-      [](Call& call) {
-        const DType dtype = call.dtype_or(6, DType::float32);
-        return dequantize_plain(call, converted(call.tensor(0), dtype), per_tensor(call, 1), per_tensor(call, 2),
-                                dtype);
-      });
-  ops.add(message("quantized_decomposed::quantize_per_channel({}) -> Tensor", kPerChannel),
-          [](Call& call) { return quantize_plain(call, per_channel(call, 1), per_channel(call, 2), 4); });
-  ops.add(
-      message("quantized_decomposed::dequantize_per_channel({}, *, ScalarType? out_dtype=None) -> Tensor", kPerChannel),
-      [](Call& call) {
-        return dequantize_plain(call, call.tensor(0), per_channel(call, 1), per_channel(call, 2),
-                                call.dtype_or(7, DType::float32));
-      });
+void add_packed_layer(Registry& ops, int axes, const char* prepack_name, const char* name, const char* name_with_relu) {
+  const char* window = axes == 0 ? "" : "int[] stride, int[] padding, int[] dilation, int groups, ";
+  ops.add(message("{}(Tensor weight, Tensor? bias=None, {}Tensor? scales=None) -> Any", prepack_name, window),
+          Kind::quantized, prepack);
+  constexpr const char* kSchema =
+      "{}(Tensor qx, Any packed_weight, float output_scale, int output_zero_point) -> Tensor";
+  ops.add_closure(message(kSchema, name), Kind::quantized, [axes](Call& call) { return packed_layer(call, axes); });
+  ops.add_closure(message(kSchema, name_with_relu), Kind::quantized,
+                  [axes](Call& call) { return relu(packed_layer(call, axes)); });
 }
 
 }  // namespace
@@ -220,7 +245,9 @@ void add_quantized(Registry& ops) {
   ops.add(message("quantized::cat{}", kCat), Kind::quantized, cat_with_scale);
   ops.add(message("quantized::cat_relu{}", kCat), Kind::quantized,
           [](Call& call) { return relu(cat_with_scale(call)); });
-  add_decomposed(ops);
+  add_packed_layer(ops, 0, "quantized::linear_prepack", "quantized::linear", "quantized::linear_relu");
+  add_packed_layer(ops, 1, "quantized::conv1d_prepack", "quantized::conv1d", "quantized::conv1d_relu");
+  add_packed_layer(ops, 2, "quantized::conv2d_prepack", "quantized::conv2d", "quantized::conv2d_relu");
 }
 
 }  // namespace tenfuse::ops

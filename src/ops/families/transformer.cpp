@@ -2,8 +2,8 @@
 
 #include <array>
 
+#include "ops/blocks.h"
 #include "ops/families/families.h"
-#include "ops/views.h"
 
 namespace tenfuse::ops {
 namespace {
@@ -26,7 +26,7 @@ class MultiHead {
     call.require_sizes(call.tensor(at.in_weight + 1), {width * 3}, "qkv_bias");
     for (int k = 0; k < 3; ++k) {
       expect_rank(inputs[k], 3, "each input");
-      const auto third = [&](int position) { return slice(call.tensor(position), 0, {width * k, width}); };
+      const auto third = [&](int position) { return outputs_of(call, call[position], {width * k, width}); };
       const Value projected = call.invoke("aten::linear", {inputs[k], third(at.in_weight), third(at.in_weight + 1)});
       heads_[k] = transpose(call.apply("aten::unflatten", {projected, 2, Sizes{heads, -1}}), 1, 2);
     }

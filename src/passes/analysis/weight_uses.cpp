@@ -3,15 +3,14 @@
 #include <utility>
 
 namespace tenfuse::passes {
-namespace {
 
-/// The axis of this operand that becomes a GEMM's columns.
 std::optional<int> column_axis_of(const ir::Use& use) {
   const Node& node = *use.user;
   const auto has_one_group = [&](std::size_t k) { return !given(node, k) || int_of(node.input(k)) == 1; };
   if (is_any(node, {"aten::mm", "aten::matmul", "aten::addmm"}))
     return use.index == (node.is("aten::addmm") ? 2 : 1) ? std::optional(1) : std::nullopt;
-  const bool is_layer = node.is("aten::linear") ||
+  const bool is_layer = is_any(node, {"aten::linear", "aten::_weight_int8pack_mm", "tenfuse::integer_linear",
+                                      "tenfuse::integer_convolution"}) ||
                         (is_any(node, {"aten::conv1d", "aten::conv2d", "aten::conv3d"}) && has_one_group(6)) ||
                         (is_any(node, {"aten::convolution", "aten::_convolution"}) &&
                          bool_of(given(node, 6)) == false && has_one_group(8));
@@ -29,8 +28,33 @@ bool transposes(const Node& node) {
          (order && order->constant() && order->constant()->as_ints() == Sizes{1, 0});
 }
 
-bool follow(const Value& value, bool is_transposed, int depth, WeightUses& uses) {
-  constexpr int kMostViews = 8;
+std::vector<bool> derived_from_quantized(const ir::Graph& graph) {
+  std::vector<bool> derived(graph.value_count());
+  ir::for_each_node(graph, [&](const Node* node) {
+    const Tensor* values = node->is(ir::kConstant) ? node->output()->constant()->as<Tensor>() : nullptr;
+    const bool is_source =
+        node->is(kFromBlocks) || (values && is_integer(values->dtype()) && size_of(values->dtype()) == 1);
+    if (is_source || std::ranges::any_of(node->inputs(), [&](const Value* input) { return derived[input->id()]; })) {
+      for (const Value* output : node->outputs()) derived[output->id()] = true;
+    }
+  });
+  return derived;
+}
+
+namespace {
+
+/// Whether the user may be a step in decoding this operand.
+bool decodes(const ir::Use& use, bool has_codes) {
+  const Node& node = *use.user;
+  if (node.is(kFromBlocks)) return use.index < 2;
+  return has_codes && use.index == 0 &&
+         is_any(node,
+                {"aten::to", "aten::_to_copy", "aten::view", "aten::sub", "aten::mul", "torchao::dequantize_affine",
+                 "quantized_decomposed::dequantize_per_channel", "quantized_decomposed::dequantize_per_tensor"});
+}
+
+bool follow(const Value& value, bool has_codes, bool is_transposed, int depth, WeightUses& uses) {
+  constexpr int kMostViews = 12;
   if (depth >= kMostViews) return false;
   for (const ir::Use& use : value.uses()) {
     const Node& node = *use.user;
@@ -41,11 +65,12 @@ bool follow(const Value& value, bool is_transposed, int depth, WeightUses& uses)
       if (use.index != 0) return false;
     } else {
       const bool flips = transposes(node);
-      if (!flips && !is_any(node, {"aten::detach", "aten::alias", "aten::slice", "aten::chunk", "aten::split",
-                                   "aten::split_with_sizes", ir::kListUnpack, ir::kListConstruct}))
+      if (!flips && !decodes(use, has_codes) &&
+          !is_any(node, {"aten::detach", "aten::alias", "aten::slice", "aten::chunk", "aten::split",
+                         "aten::split_with_sizes", ir::kListUnpack, ir::kListConstruct}))
         return false;
       for (const Value* view : node.outputs())
-        if (!follow(*view, is_transposed != flips, depth + 1, uses)) return false;
+        if (!follow(*view, has_codes, is_transposed != flips, depth + 1, uses)) return false;
     }
   }
   return true;
@@ -55,7 +80,8 @@ bool follow(const Value& value, bool is_transposed, int depth, WeightUses& uses)
 
 std::optional<WeightUses> uses_of_weight(const Value& weight) {
   WeightUses uses;
-  return follow(weight, false, 0, uses) ? std::optional(uses) : std::nullopt;
+  const bool has_codes = weight.tensor() && size_of(weight.tensor()->dtype) == 1;
+  return follow(weight, has_codes, false, 0, uses) ? std::optional(uses) : std::nullopt;
 }
 
 }  // namespace tenfuse::passes

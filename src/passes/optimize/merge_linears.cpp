@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "passes/analysis/weight_uses.h"
 #include "passes/rewrite/cats.h"
 
 namespace tenfuse::passes {
@@ -29,7 +30,7 @@ std::optional<Form> form_of(const Node& node) {
 class LinearMerger {
  public:
   LinearMerger(const ir::Graph& graph, const OpTable& table)
-      : graph_(graph), derived_(derived_from_constants(graph, table)) {}
+      : graph_(graph), derived_(derived_from_constants(graph, table)), from_integers_(derived_from_quantized(graph)) {}
 
   /// Gathers the layers that can be merged, by their input, and moves their weights before the first of them.
   bool find_groups(Rewriter& r) {
@@ -82,11 +83,11 @@ class LinearMerger {
     const Value* bias = given(node, form->bias);
     const TensorType* result = r.tensor(node.output());
     if (!result || !r.tensor(weight) || !r.tensor(node.input(form->input)) || !derived_[weight->id()]) return false;
-    // Merging packed weights would make a second copy of them.
+    // Merging packed weights would make a second copy of them, and quantized ones a copy in floats.
     const Node& source =
         *(is_any(*weight->node(), {"aten::t", "aten::transpose", "aten::permute"}) ? weight->node()->input(0) : weight)
              ->node();
-    if (source.is("tenfuse::from_panels") || r.tensor(weight)->sizes.size() != 2 ||
+    if (from_integers_[weight->id()] || source.is(kFromPanels) || r.tensor(weight)->sizes.size() != 2 ||
         !same_layout(*result, TensorType::contiguous(result->dtype, result->sizes)))
       return false;
     if (bias && !(derived_[bias->id()] && r.tensor(bias) &&
@@ -115,6 +116,7 @@ class LinearMerger {
 
   const ir::Graph& graph_;
   std::vector<bool> derived_;
+  std::vector<bool> from_integers_;
   std::unordered_map<const Value*, std::vector<std::vector<Node*>>> groups_;
   std::unordered_map<const Node*, std::vector<Node*>> by_first_layer_;
 };

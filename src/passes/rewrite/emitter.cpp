@@ -20,10 +20,21 @@ Value* Emitter::constant(ir::Constant value, std::optional<ir::Type> type) {
   return result;
 }
 
-Value* Emitter::op(std::string_view kind, const std::vector<Operand>& operands, ir::Type stated) {
+Values Emitter::inputs_for(const std::vector<Operand>& operands) {
   Values inputs;
   for (const Operand& operand : operands) inputs.push_back(operand.value ? operand.value : constant(operand.literal));
-  return apply(kind, std::move(inputs), std::move(stated));
+  return inputs;
+}
+
+Value* Emitter::op(std::string_view kind, const std::vector<Operand>& operands, ir::Type stated) {
+  return apply(kind, inputs_for(operands), std::move(stated));
+}
+
+Values Emitter::op_with_results(std::string_view kind, const std::vector<Operand>& operands, int count) {
+  Node* node = insert(kind, inputs_for(operands));
+  for (int k = 0; k < count; ++k) node->add_output();
+  finish(*node);
+  return node->outputs();
 }
 
 Value* Emitter::apply(std::string_view kind, Values inputs, ir::Type stated) {

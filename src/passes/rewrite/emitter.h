@@ -31,6 +31,7 @@ class Emitter {
   Value* constant(ir::Constant value, std::optional<ir::Type> type = std::nullopt);
   /// An op with one result. Throws `Error` if it refuses these operands, or contradicts `stated`.
   Value* op(std::string_view kind, const std::vector<Operand>& operands, ir::Type stated = {});
+  Values op_with_results(std::string_view kind, const std::vector<Operand>& operands, int count);
   Value* apply(std::string_view kind, Values inputs, ir::Type stated = {});
   Value* tensor_list(Values elements);
   /// Refuses with `fault` each call at which `condition` is false.
@@ -48,6 +49,7 @@ class Emitter {
 
  private:
   Node* insert(std::string_view kind, Values inputs);
+  Values inputs_for(const std::vector<Operand>& operands);
   void finish(Node& node);
 
   Inference& inference_;
