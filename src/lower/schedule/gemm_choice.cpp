@@ -118,7 +118,7 @@ GemmChoice choose_byte_gemm(const GemmShape& shape, const Target& target) {
   choice.prefetches = choice.rows > 1 || !bytes.stages;
   if (choice.rows == 1)
     parts = choice.prefetches ? std::max(2 * target.lanes() / choice.panel_width, 1) : choose_streams(whole_panels);
-  // On AArch64 it would load the later steps' operands early, and spill.
+  // On AArch64, LLVM would load the later steps' operands early, and spill.
   if (target.instruction_set == InstructionSet::neon && choice.rows > 1) choice.unrolled_steps = 2;
   // The sums and the weights of this op take two registers each.
   if (bytes.op == Op::dot1_fourfold) {
