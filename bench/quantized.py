@@ -67,7 +67,7 @@ def with_onnx_runtime(model: torch.nn.Module, x: torch.Tensor) -> Callable[[], A
     import onnxruntime
     from onnxruntime import quantization
 
-    class Examples(quantization.CalibrationDataReader):  # type: ignore[misc]
+    class Examples(quantization.CalibrationDataReader):
         left = iter([{"x": x.numpy()}])
 
         def get_next(self) -> Any:
