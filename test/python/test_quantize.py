@@ -232,6 +232,13 @@ def test_other_layers_keep_their_bits(layer, shape):
     assert torch.equal(tenfuse.compile(layer, (x,), quantize="int8")(x), tenfuse.compile(layer, (x,))(x))
 
 
+@pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
+def test_a_traced_convolution_is_quantized_as_an_exported_one():
+    layer, x = nn.Conv2d(128, 256, 1).eval(), torch.randn(1, 128, 3, 3)
+    traced = tenfuse.Compiled(tenfuse.Graph.from_torchscript(torch.jit.trace(layer, x)), quantize="int8")
+    assert torch.equal(traced(x), tenfuse.compile(layer, (x,), quantize="int8")(x))
+
+
 def test_a_weight_that_another_entry_point_writes_is_state():
     weight, x = torch.randn(256, 256), torch.randn(2, 256)
     read, write = (

@@ -97,6 +97,22 @@ std::optional<std::int64_t> int_of(const Value* value) {
   return value && value->constant() ? value->constant()->as_int() : std::nullopt;
 }
 
+std::optional<Sizes> ints_of(const Value* value) {
+  if (value == nullptr) return std::nullopt;
+  if (value->constant() != nullptr) return value->constant()->as_ints();
+  const auto may_change = [](const ir::Use& use) { return use.index == 0 && changes_container(*use.user); };
+  if (value->node() == nullptr || !value->node()->is(ir::kListConstruct) ||
+      std::ranges::any_of(value->uses(), may_change))
+    return std::nullopt;
+  Sizes sizes;
+  for (const Value* element : value->node()->inputs()) {
+    const auto number = int_of(element);
+    if (!number) return std::nullopt;
+    sizes.emplace_back(*number);
+  }
+  return sizes;
+}
+
 std::optional<bool> bool_of(const Value* value) {
   const bool* flag = value && value->constant() ? value->constant()->as<bool>() : nullptr;
   return flag ? std::optional(*flag) : std::nullopt;

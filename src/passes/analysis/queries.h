@@ -43,6 +43,8 @@ bool is_frozen(const Value* container, const OpTable& table);
 Value* given(const Node& node, std::size_t index);
 /// A constant int or bool, or nothing; `value` may be null.
 std::optional<std::int64_t> int_of(const Value* value);
+/// Of a constant list, or of one that is constructed from constants.
+std::optional<Sizes> ints_of(const Value* value);
 std::optional<bool> bool_of(const Value* value);
 /// The number that a constant int, float, bool or 0-d tensor holds.
 std::optional<double> number_of(const Value* value);

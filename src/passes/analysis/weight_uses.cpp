@@ -24,8 +24,7 @@ std::optional<int> column_axis_of(const ir::Use& use) {
 bool transposes(const Node& node) {
   if (node.is("aten::transpose")) return wrap_index(int_of(given(node, 1)), 2) != wrap_index(int_of(given(node, 2)), 2);
   const Value* order = node.is("aten::permute") ? given(node, 1) : nullptr;
-  return is_any(node, {"aten::t", "aten::numpy_T", "aten::mT"}) ||
-         (order && order->constant() && order->constant()->as_ints() == Sizes{1, 0});
+  return is_any(node, {"aten::t", "aten::numpy_T", "aten::mT"}) || ints_of(order) == Sizes{1, 0};
 }
 
 std::vector<bool> derived_from_quantized(const ir::Graph& graph) {

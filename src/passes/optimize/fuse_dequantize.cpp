@@ -60,9 +60,9 @@ std::optional<Dequantized> as_dequantized(Rewriter& r, const Value* value) {
     if (!axis) return std::nullopt;
     found.block[*axis] = 1;
   } else if (node.is(kAffine)) {
-    const ir::Constant* block = node.input(1)->constant();
+    const std::optional<Sizes> block = ints_of(node.input(1));
     if (!block) return std::nullopt;
-    found.block = *block->as_ints();
+    found.block = *block;
   }
   return found;
 }

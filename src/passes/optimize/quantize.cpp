@@ -112,7 +112,7 @@ class Quantizer {
   static bool pads(const Node& node) {
     const Value* padding = node.kind().find("conv") != std::string::npos ? given(node, 4) : nullptr;
     if (padding == nullptr) return false;
-    const auto sizes = padding->constant() ? padding->constant()->as_ints() : std::nullopt;
+    const auto sizes = ints_of(padding);
     const bool is_mode = padding->constant() && padding->constant()->as<std::string>();
     return !is_mode && (!sizes || *sizes != Sizes(sizes->size()));
   }
