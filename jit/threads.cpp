@@ -1,9 +1,11 @@
 #include "jit/threads.h"
 
 #include <atomic>
+#include <cstdlib>
 #include <thread>
 
 #include "core/fail.h"
+#include "jit/cpu_quota.h"
 #include "jit/spare_threads.h"
 
 #if defined(__x86_64__)
@@ -67,11 +69,17 @@ void run_team_member(void* closure) {
 
 const int kProcessors = static_cast<int>(std::thread::hardware_concurrency());
 
+/// OpenMP follows the affinity, but not a container's quota, past which spinning threads stall the whole process.
+int default_threads() {
+  static const int kQuota = std::getenv("OMP_NUM_THREADS") != nullptr ? kMaxThreads : cpu_quota().value_or(kMaxThreads);
+  return std::min(omp_get_max_threads(), kQuota);
+}
+
 }  // namespace
 
 int Threads::available() const {
   if (limit > 0) return limit;
-  return std::clamp(pool != nullptr ? pool->size() : omp_get_max_threads(), 1, kMaxThreads);
+  return std::clamp(pool != nullptr ? pool->size() : default_threads(), 1, kMaxThreads);
 }
 
 void Threads::run(int count, ThreadPool::Task task, void* closure) const {
