@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cmath>
+#include <map>
 #include <nlohmann/json.hpp>
 #include <utility>
 
@@ -32,6 +34,9 @@ struct Results {
   double call_seconds = 0;
   double unfused_seconds = 0;
   int threads = 1;
+  /// From the steps on one thread: the speed-up that is predicted for each number of threads, and the one measured.
+  std::map<int, double> predicted;
+  double speedup = 1;
   std::vector<KernelTime> kernels;
   std::vector<QuantizedWeight> quantized;
 };
@@ -53,14 +58,15 @@ double median(std::vector<double> values) {
 }
 
 /// Calls for at least `seconds`, in batches that grow, so that reading the clock costs nothing.
-double time_one_call(const CompiledGraph& compiled, const std::vector<Tensor>& inputs, double seconds) {
+double time_one_call(const CompiledGraph& compiled, const std::vector<Tensor>& inputs, double seconds,
+                     int threads = 0) {
   std::vector<TensorView> views(inputs.size());
   std::ranges::transform(inputs, views.begin(), view_of);
   std::vector<TensorView> outputs(compiled.outputs().size());
   const Stopwatch stopwatch;
   for (std::int64_t calls = 0;;) {
     for (const std::int64_t end = calls + calls / 4 + 1; calls < end; ++calls) {
-      compiled.call_views(views, outputs);
+      compiled.call_views(views, outputs, threads);
       for (const TensorView& output : outputs) release_output(output.data);
     }
     if (const double spent = stopwatch.seconds(); spent >= seconds) return spent / static_cast<double>(calls);
@@ -82,25 +88,47 @@ void lay_out(const CompiledGraph& compiled, std::vector<Tensor>& inputs) {
   }
 }
 
-/// The slowest first.
-std::vector<KernelTime> time_kernels(const CompiledGraph& compiled, const std::vector<Tensor>& inputs) {
+/// Each step with its median time.
+std::vector<StepProfile> time_steps(const CompiledGraph& compiled, const std::vector<Tensor>& inputs, int threads) {
   std::vector<std::vector<StepProfile>> rounds(kRounds);
-  for (auto& round : rounds) round = compiled.profile(spare_inputs(compiled, inputs));
-  std::vector<KernelTime> kernels;
-  double total = 0;
-  for (std::size_t i = 0; i < rounds[0].size(); ++i) {
-    const StepProfile& step = rounds[0][i];
+  for (auto& round : rounds) round = compiled.profile(spare_inputs(compiled, inputs), threads);
+  std::vector<StepProfile> steps = rounds[0];
+  for (std::size_t i = 0; i < steps.size(); ++i) {
     std::vector<double> samples;
     for (const auto& round : rounds) samples.push_back(round[i].seconds);
+    steps[i].seconds = median(samples);
+  }
+  return steps;
+}
+
+/// A step that was timed on one thread waits for the thread with the most tasks. Memory is taken to keep up.
+double predict_speedup(const std::vector<StepProfile>& steps, int threads) {
+  // Starting and joining a team, for each doubling of its size.
+  constexpr double kBarrierSeconds = 1e-6;
+  double alone = 0;
+  double shared = 0;
+  for (const StepProfile& step : steps) {
+    const int used = std::min(threads, step.most_threads);
+    const auto tasks = static_cast<double>(step.tasks);
+    alone += step.seconds;
+    shared += step.seconds * std::ceil(tasks / used) / tasks + (used > 1 ? kBarrierSeconds * std::log2(threads) : 0);
+  }
+  return shared > 0 ? alone / shared : 1;
+}
+
+/// The slowest first.
+std::vector<KernelTime> sum_by_kernel(const std::vector<StepProfile>& steps) {
+  std::vector<KernelTime> kernels;
+  double total = 0;
+  for (const StepProfile& step : steps) {
     auto kernel = std::ranges::find(kernels, step.kernel, [](const KernelTime& each) { return each.step.kernel; });
     if (kernel == kernels.end()) {
       kernel = kernels.insert(kernel, {step});
       kernel->step.seconds = 0;
     }
-    const double seconds = median(samples);
     ++kernel->calls;
-    kernel->step.seconds += seconds;
-    total += seconds;
+    kernel->step.seconds += step.seconds;
+    total += step.seconds;
   }
   for (KernelTime& kernel : kernels) kernel.share = total > 0 ? kernel.step.seconds / total : 0;
   std::ranges::stable_sort(kernels, std::greater(), &KernelTime::share);
@@ -125,20 +153,28 @@ Results measure(const BenchOptions& options) {
   std::vector<Tensor> inputs = gather_inputs(fused, source, options.source, options.random);
   call(fused, spare_inputs(fused, inputs), options.source);
   lay_out(fused, inputs);
-  results.kernels = time_kernels(fused, inputs);
+  results.kernels = sum_by_kernel(time_steps(fused, inputs, 0));
   for (const KernelTime& kernel : results.kernels) results.threads = std::max(results.threads, kernel.step.threads);
+  const std::vector<StepProfile> alone = time_steps(fused, inputs, 1);
+  for (const int threads : {results.threads, 2, 4, 8, 16, 32, 64}) {
+    if (threads > 1) results.predicted[threads] = predict_speedup(alone, threads);
+  }
 
   // In turns, so that a change in the machine's load falls on both.
   std::vector<double> fused_times;
   std::vector<double> unfused_times;
+  std::vector<double> speedups;
+  const double turn = options.seconds / (3 * kRounds);
   for (int round = 0; round < kRounds; ++round) {
     if (source.options.progress) source.options.progress("timing", round, kRounds);
-    fused_times.push_back(time_one_call(fused, inputs, options.seconds / (2 * kRounds)));
-    unfused_times.push_back(time_one_call(unfused, inputs, options.seconds / (2 * kRounds)));
+    fused_times.push_back(time_one_call(fused, inputs, turn));
+    speedups.push_back(results.threads > 1 ? time_one_call(fused, inputs, turn, 1) / fused_times.back() : 1);
+    unfused_times.push_back(time_one_call(unfused, inputs, turn));
   }
   end_progress();
   results.call_seconds = median(fused_times);
   results.unfused_seconds = median(unfused_times);
+  results.speedup = median(speedups);
   return results;
 }
 
@@ -168,6 +204,9 @@ void print_table(const Results& results, Backend backend) {
              results.threads == 1 ? "" : "s");
   fmt::print("op by op  {:>9}  fused is {:.2f}x as fast\n", duration(results.unfused_seconds),
              results.unfused_seconds / results.call_seconds);
+  std::vector<std::string> gains;
+  for (const auto& [threads, gain] : results.predicted) gains.push_back(fmt::format("{:.1f}x on {}", gain, threads));
+  fmt::print("threads   {:>8.1f}x  as fast as one; predicted {}\n", results.speedup, fmt::join(gains, ", "));
   fmt::print("\n share       time  calls  ops in the kernel\n");
   for (const KernelTime& kernel : results.kernels) {
     fmt::print("{:5.1f}%  {:>9}  {:5}  {}\n", 100 * kernel.share, duration(kernel.step.seconds), kernel.calls,
@@ -185,18 +224,23 @@ void print_json(const Results& results, Backend backend) {
                        {"ops", kernel.step.ops},
                        {"backend", name_of(kernel.step.backend)},
                        {"calls", kernel.calls},
+                       {"tasks", kernel.step.tasks},
                        {"seconds", kernel.step.seconds},
                        {"share", kernel.share}});
   }
   auto quantized = nlohmann::ordered_json::array();
   for (const auto& [name, format, sizes] : results.quantized)
     quantized.push_back({{"name", name}, {"format", format}, {"sizes", sizes}});
+  nlohmann::ordered_json predicted;
+  for (const auto& [threads, gain] : results.predicted) predicted[std::to_string(threads)] = gain;
   const nlohmann::ordered_json report = {{"backend", name_of(backend)},
                                          {"threads", results.threads},
                                          {"load_seconds", results.load_seconds},
                                          {"compile_seconds", results.compile_seconds},
                                          {"call_seconds", results.call_seconds},
                                          {"unfused_seconds", results.unfused_seconds},
+                                         {"speedup", results.speedup},
+                                         {"predicted_speedups", predicted},
                                          {"kernels", kernels},
                                          {"quantized", quantized}};
   fmt::print("{}\n", report.dump(2, ' ', false, nlohmann::json::error_handler_t::replace));

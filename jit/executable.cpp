@@ -84,6 +84,8 @@ void Executable::run(const LoadedLaunch& launch, const Frame& frame, const std::
     for (const Origin& origin : launch.origins) timed.ops.push_back(origin.op);
     timed.threads = ranges;
     timed.seconds = time.count();
+    timed.tasks = tasks;
+    timed.most_threads = Threads{kMaxThreads}.worth(tasks, values[launch.work]);
   }
   launch.kernel->account(values[launch.work]);
 }

@@ -106,6 +106,9 @@ struct StepProfile {
   Backend backend = Backend::llvm;
   int threads = 1;
   double seconds = 0;
+  /// The parts that threads share out, and the threads that their work is worth, however many the machine has.
+  std::int64_t tasks = 1;
+  int most_threads = 1;
 };
 
 /// Immutable, cheap to copy, and callable from many threads at once. Its code is freed with the last copy.

@@ -263,6 +263,18 @@ TEST_F(Cli, BenchReportsTheFusedOps) {
   EXPECT_THAT(out, AllOf(HasSubstr("op by op"), HasSubstr("100.0%")));
 }
 
+TEST_F(Cli, BenchPredictsHowAGraphScales) {
+  const auto predicted = [&](const std::string& graph) {
+    scratch.write("scaled.ir", graph);
+    EXPECT_EQ(tenfuse("bench scaled.ir --json --seconds 0.01"), 0) << err;
+    return nlohmann::json::parse(out).at("predicted_speedups").at("8").get<double>();
+  };
+  EXPECT_EQ(predicted("graph(%x : Float(4)):\n  %y = aten::tanh(%x)\n  return (%y)\n"), 1);
+  // Each row is one task.
+  const double gain = predicted("graph(%x : Float(3, 300000)):\n  %y = aten::cumsum(%x, 1)\n  return (%y)\n");
+  EXPECT_THAT(gain, AllOf(testing::Gt(2), testing::Le(3)));
+}
+
 /// Whether `text` begins as `pattern` does, where "..." stands for anything.
 bool matches(std::string_view text, std::string_view pattern) {
   for (bool is_first = true;; is_first = false) {
