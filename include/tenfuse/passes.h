@@ -98,6 +98,8 @@ TENFUSE_API bool merge_linears(Graph& graph, const PassOptions& options = {});
 TENFUSE_API bool fold_constants(Graph& graph, const PassOptions& options = {});
 TENFUSE_API bool fold_batch_norm(Graph& graph, const PassOptions& options = {});
 TENFUSE_API bool fuse_dequantize(Graph& graph, const PassOptions& options = {});
+/// Gives the 3x3 convolutions where that pays Winograd's algorithm.
+TENFUSE_API bool winograd(Graph& graph, const PassOptions& options = {});
 /// Rounds the constant weights of the layers where that pays.
 TENFUSE_API bool quantize(Graph& graph, Quantize format, const PassOptions& options = {});
 

@@ -73,6 +73,7 @@ bool optimize(Graph& graph, const PassOptions& options, Quantize format) {
   // Before merge-linears: a weight is rounded best on its own.
   driver.run("quantize", [&] { return quantize(graph, format, options); });
   driver.run("merge-linears", merge_linears);
+  driver.run("winograd", winograd);
   // move-cat-after-use and fuse-addmm would add nothing: lowering cuts loops at a cat's seams, and fuses a sum into the
   // product before it.
   return driver.changed() || prepared;

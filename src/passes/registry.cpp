@@ -98,6 +98,7 @@ constexpr Entry kPasses[] = {
     {{"fuse-dequantize", "", "Multiply the integers where a layer's input and weight are both dequantized"},
      plain<fuse_dequantize>},
     {{"quantize", "=int8|int4", "Round the constant weights of the layers where that pays"}, run_quantize},
+    {{"winograd", "", "Compute wide 3x3 convolutions with fewer multiplications"}, plain<winograd>},
 };
 
 std::pair<const Entry*, std::string_view> look_up(std::string_view request) {

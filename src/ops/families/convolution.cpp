@@ -1,6 +1,7 @@
 #include "ops/convolve.h"
 #include "ops/families/families.h"
 #include "ops/views.h"
+#include "ops/winograd.h"
 
 namespace tenfuse::ops {
 namespace {
@@ -36,6 +37,21 @@ Window window_of(const Call& call, const Positions& at, const Sizes& kernel) {
   return window;
 }
 
+/// The result of a convolution whose third argument is its bias.
+Buffer with_bias(const Call& call, const Buffer& sums, const Buffer& x, const Buffer& weight) {
+  Buffer result = converted(sums, x.dtype());
+  // Eager makes a batch of lines contiguous first.
+  const Sizes strides = image_strides(sums.sizes(), x.rank() == 3 ? std::vector{weight} : std::vector{x, weight});
+  if (!call.is_none(2)) {
+    const Buffer bias = call.tensor(2);
+    expect_same_dtype(x, bias);
+    call.require_sizes(bias, {sums.sizes()[1]}, "the bias");
+    const Sizes i = axes_for(sums.sizes());
+    result = pointwise("bias", i, cast(x.dtype(), sums.at(i) + cast(sums.dtype(), bias(i[1]))), strides);
+  }
+  return restrided(result, strides);
+}
+
 Value convolution(const Call& call, const Positions& at) {
   const Buffer given = call.tensor(0);
   const Buffer weight = call.tensor(1);
@@ -56,17 +72,7 @@ Value convolution(const Call& call, const Positions& at) {
   const Buffer sums = at.output_padding        ? convolve_transposed(call, x, weight, window, groups)
                       : blocks && is_pointwise ? convolve_pointwise(call, x, *blocks, window)
                                                : convolve(call, x, weight, window, groups, format);
-  Buffer result = converted(sums, x.dtype());
-  // Eager makes a batch of lines contiguous first.
-  const Sizes strides = image_strides(sums.sizes(), x.rank() == 3 ? std::vector{weight} : std::vector{x, weight});
-  if (!call.is_none(2)) {
-    const Buffer bias = call.tensor(2);
-    expect_same_dtype(x, bias);
-    call.require_sizes(bias, {sums.sizes()[1]}, "the bias");
-    const Sizes i = axes_for(sums.sizes());
-    result = pointwise("bias", i, cast(x.dtype(), sums.at(i) + cast(sums.dtype(), bias(i[1]))), strides);
-  }
-  result = restrided(result, strides);
+  const Buffer result = with_bias(call, sums, x, weight);
   return batched ? result : select(result, 0, 0);
 }
 
@@ -104,6 +110,12 @@ void add_convolution(Registry& ops) {
       "aten::_convolution_mode(Tensor input, Tensor weight, Tensor? bias, int[] stride, str padding, int[] dilation, "
       "int groups) -> Tensor",
       [](Call& call) { return convolution(call, {5, 6}); });
+  ops.add("tenfuse::winograd(Tensor input, Tensor weight, Tensor? bias, int[2] padding) -> Tensor",
+          [](Call& call) -> Value {
+            const Buffer x = call.tensor(0);
+            const Buffer weight = call.tensor(1);
+            return with_bias(call, convolve_winograd(call, x, weight, per_axis(call, 3, 2, 0, "padding")), x, weight);
+          });
 }
 
 }  // namespace tenfuse::ops
