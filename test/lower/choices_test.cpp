@@ -40,7 +40,9 @@ TEST(GemmChoice, OneRowKeepsEightSumsInFlight) {
 
 TEST(GemmChoice, AnInputIsPackedOnlyIfItIsReused) {
   EXPECT_EQ(choose_gemm({4, 512, 512}, kAvx2).packing, Packing::none);
-  EXPECT_EQ(choose_gemm({512, 512, 512}, kAvx2).packing, Packing::panel);
+  EXPECT_EQ(choose_gemm({64, 512, 512}, kAvx2).packing, Packing::panel);
+  EXPECT_EQ(choose_gemm({512, 512, 64}, kAvx2).packing, Packing::panel);
+  EXPECT_EQ(choose_gemm({512, 512, 512}, kAvx2).packing, Packing::whole);
   EXPECT_EQ(choose_gemm({512, 512, 50'000}, kAvx2).packing, Packing::whole);
   EXPECT_EQ(choose_gemm({512, 512, Size::symbol("k")}, kAvx2).packing, Packing::whole);
 }

@@ -42,6 +42,10 @@ int choose_lanes(const GemmShape& shape, int rows, const Target& target) {
 Packing choose_packing(const GemmShape& shape, int lanes) {
   if (shape.is_constant) return Packing::whole;
   if (provably_le(shape.rows, kTileRows)) return Packing::none;
+  // A task that packs its own panel needs many rows to pay for that, and long ones would leave the cache.
+  constexpr std::int64_t kManyRows = 96;
+  constexpr std::int64_t kLongRow = 256;
+  if (provably_le(kManyRows, shape.rows) && provably_le(kLongRow, shape.depth)) return Packing::whole;
   const bool fits = shape.depth.is_constant() && provably_le(shape.depth * lanes * size_of(shape.dtype), kStackBytes);
   return fits ? Packing::panel : Packing::whole;
 }
