@@ -72,6 +72,7 @@ Plan lower(const TensorProgram& source, const LoweringOptions& options, Lowering
   inline_nests(program, options.fuse);
   if (options.fuse) hoist_strided_loads(program);
   std::vector<Group> groups = fuse_nests(program, options.fuse);
+  if (options.fuse) fuse_windows(program, groups);
   if (trace != nullptr) *trace = {to_string(program), to_string(program, groups)};
   if (options.fuse) place_in_slices(program, groups);
   elide_copies(program, groups);

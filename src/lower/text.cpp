@@ -143,10 +143,12 @@ std::string to_string(const NestProgram& program, const std::vector<Group>& grou
   DefinitionPrinter printer;
   for (const Nest& nest : program.nests) printer.line(nest.buffer, nest.definition);
   std::unordered_map<Buffer, std::size_t, BufferHash> numbers;
-  for (std::size_t k = 0; k < groups.size(); ++k) numbers[groups[k].first().buffer] = k;
+  for (std::size_t k = 0; k < groups.size(); ++k) {
+    for (const Member& member : groups[k].members) numbers[member.nest->buffer] = k;
+  }
   std::string text;
   for (const Group& group : groups) {
-    constexpr std::array kKinds{"flat", "rows", "alone"};
+    constexpr std::array kKinds{"flat", "rows", "alone", "strips"};
     text +=
         fmt::format("group {}, {}{}:\n", numbers.at(group.first().buffer),
                     kKinds.at(static_cast<std::size_t>(group.kind)), group.first().constant ? ", in the setup" : "");
@@ -155,8 +157,10 @@ std::string to_string(const NestProgram& program, const std::vector<Group>& grou
       text += fmt::format("  {}{}{}\n", printer.named(nest.buffer).name(), to_string(nest.buffer.sizes()),
                           comment_for(nest.origins));
       if (!nest.required) text += fmt::format("    not inlined: {}\n", nest.why_not_inlined);
-      for (const auto& [other, reason] : member.refusals)
-        text += fmt::format("    not fused with group {}: {}\n", numbers.at(other), reason);
+      for (const auto& [other, reason] : member.refusals) {
+        if (numbers.at(other) != numbers.at(nest.buffer))
+          text += fmt::format("    not fused with group {}: {}\n", numbers.at(other), reason);
+      }
     }
   }
   return text;

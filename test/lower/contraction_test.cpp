@@ -70,6 +70,33 @@ TEST_F(Contraction, ConvolutionsKeepChannelsInnermostBetweenThem) {
   EXPECT_TRUE(is_vectorised(check({op("max_pool2d", {x, list({3, 3}), list({2, 2}), list({1, 1})})})));
 }
 
+TEST_F(Contraction, LargeInputIsPackedOnce) {
+  EXPECT_EQ(check({op("mm", {input({97, 259}), input({259, 37})})}).steps.size(), 2U);
+}
+
+TEST_F(Contraction, DepthwiseTilesTakeAnyWindow) {
+  const Value x = op("permute", {input({2, n + 14, 23, 19}), list({0, 3, 1, 2})});
+  std::vector<Value> results;
+  for (const auto& [side, stride, dilation] : {std::tuple(3, 1, 1), {3, 2, 1}, {5, 1, 3}, {7, 2, 1}, {9, 1, 1}}) {
+    results.push_back(op("relu", {op("conv2d", {x, weight({19, 1, side, side}), weight({19}), list({stride, stride}),
+                                                list({1, 1}), list({dilation, dilation}), 19})}));
+  }
+  check(results, {1, 4});
+}
+
+TEST_F(Contraction, DepthwiseTileHasSeveralPixels) {
+  const Value x = op("permute", {input({1, 9, 9, 16}), list({0, 3, 1, 2})});
+  const Plan plan =
+      check({op("conv2d", {x, weight({16, 1, 3, 3}), std::nullopt, list({1, 1}), list({0, 0}), list({1, 1}), 16})});
+  // Seven pixels by a row of three taps.
+  EXPECT_EQ(count(plan, Op::fma), 21);
+}
+
+TEST_F(Contraction, WinogradTakesOddAndSymbolicImages) {
+  const Value x = own_op("winograd", {input({2, 5, n, 7}), weight({19, 5, 3, 3}), weight({19}), list({1, 2})});
+  check({own_op("winograd", {op("relu", {x}), weight({33, 19, 3, 3}), std::nullopt, list({1, 0})})}, {1, 4, 5});
+}
+
 TEST_F(Contraction, TilesAreWrittenStraightIntoACat) {
   const Value x = input({9, 16});
   const Value left = op("relu", {op("linear", {x, weight({24, 16})})});

@@ -42,6 +42,12 @@ TEST_F(Fusion, ChainOfReshapesAndTransposesStaysSmall) {
   EXPECT_LE(check({op("neg", {x})}).steps.size(), 30U);
 }
 
+TEST_F(Fusion, ScansAlongMemoryTakeRowsSideBySide) {
+  const Value bytes = input({5, 7, n}, DType::uint8);
+  const Plan plan = check({op("cumsum", {op("exp", {input({35, n})}), 1}), op("cumprod", {bytes, 2})}, {1, 9});
+  EXPECT_TRUE(is_vectorised(plan));
+}
+
 TEST_F(Fusion, CatHasNoConditionals) {
   const Value joined = cat({input({5, 160}), op("neg", {input({5, 14})}), input({5, 3})}, 1);
   const Plan plan = check({op("mul", {joined, input({177})})});

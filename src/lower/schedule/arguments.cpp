@@ -13,6 +13,7 @@
 namespace tenfuse {
 
 Access Arguments::access(const Buffer& buffer, const Sizes& indices) {
+  if (const auto found = redirected_.find(buffer); found != redirected_.end()) return found->second(indices);
   const int allocation = program_.allocation_of(buffer);
   const auto [entry, added] = arguments_.try_emplace(allocation);
   if (added) {
@@ -48,6 +49,10 @@ Expr Arguments::word_at(const Expr& load) {
 
 void Arguments::intercept(const Buffer& buffer, std::function<Expr(const Sizes&)> load) {
   intercepted_[buffer] = std::move(load);
+}
+
+void Arguments::redirect(const Buffer& buffer, std::function<Access(const Sizes&)> place) {
+  redirected_[buffer] = std::move(place);
 }
 
 Nest Arguments::bind(const Member& member) {

@@ -19,6 +19,9 @@ class Arguments {
   /// From here on, loads of `buffer` are what `load` makes of their indices.
   void intercept(const Buffer& buffer, std::function<Expr(const Sizes& indices)> load);
 
+  /// From here on, the elements of `buffer` live where `place` says.
+  void redirect(const Buffer& buffer, std::function<Access(const Sizes& indices)> place);
+
   /// The member's nest in the group's variables, with its loads sent to the arguments.
   Nest bind(const Member& member);
 
@@ -39,6 +42,7 @@ class Arguments {
   std::unordered_map<Buffer, Buffer, BufferHash> as_words_;
   std::unordered_map<Buffer, int, BufferHash> allocations_;
   std::unordered_map<Buffer, std::function<Expr(const Sizes&)>, BufferHash> intercepted_;
+  std::unordered_map<Buffer, std::function<Access(const Sizes&)>, BufferHash> redirected_;
   std::unordered_map<std::string, int> names_;
   int locals_ = 0;
 };

@@ -23,6 +23,10 @@ constexpr std::int64_t kMaxUnrolledTerms = 27;
 constexpr std::int64_t kMaxUnrolledSteps = 4;
 /// A scan along memory is a chain of scalar additions, of three cycles each.
 constexpr double kScalarScanCycles = 3 * kCostLanes;
+/// So several rows go side by side. More, a power of two apart, would not fit one set of the cache.
+constexpr int kScannedRows = 4;
+/// Fewer are better spent on threads.
+constexpr int kFewestScannedRows = 8 * kScannedRows;
 
 /// Loops over `axes` around `step`. The innermost are written out while they have at most `most` terms together.
 Stmt unroll_innermost(const Sizes& axes, Stmt step, std::int64_t most) {
@@ -127,22 +131,29 @@ std::optional<Stmt> Scheduler::stream_columns(const Group& group, const Nest& bo
                         make_for(block, loops_for({{column}, add_rows, false}))}));
 }
 
+Scheduled Scheduler::flat_point(const Group& group) {
+  const Size points = elements_of(group.vars);
+  if (group.first().is_pointwise()) {
+    const Stmt body = flat_body(group);
+    return {body, work_of(points, cost_of(body).cycles)};
+  }
+  const Nest bound = arguments_.bind(group.members[0]);
+  const Size terms = points * elements_of(inner_axes_of(group.first().definition));
+  const Size work = work_of(terms, cost_of(term_of(bound.definition)).cycles + kOpCycles);
+  return {reduce_serially(bound, [&](const Expr& result) { return flat_body(group, result); }), work};
+}
+
 Scheduled Scheduler::schedule_flat(const Group& group) {
-  const Nest& first = group.first();
-  if (first.gemm) return schedule_gemm(*this, group);
-  Size work = elements_of(group.vars);
-  Stmt body;
+  if (group.first().gemm) return schedule_gemm(*this, group);
+  const Scheduled point = flat_point(group);
+  const Stmt& body = point.body;
+  const Size& work = point.work;
   bool is_one_vector = false;
-  if (first.is_pointwise()) {
-    body = flat_body(group);
-    work = work_of(work, cost_of(body).cycles);
-  } else {
+  if (!group.first().is_pointwise()) {
     const Nest bound = arguments_.bind(group.members[0]);
-    work = work_of(work * elements_of(inner_axes_of(first.definition)),
-                   cost_of(term_of(bound.definition)).cycles + kOpCycles);
     if (const auto streamed = stream_columns(group, bound)) return {parallelize(*streamed, work), work};
+    if (auto tiled = tile_depthwise(group, bound)) return {parallelize(loops_for(*std::move(tiled)), work), work};
     is_one_vector = sums_along_memory(bound);
-    body = reduce_serially(bound, [&](const Expr& result) { return flat_body(group, result); });
   }
   if (group.vars.empty()) return {body, work};
   return {parallelize(loops_for({group.vars, body, !group.in_place, is_one_vector}), work), work, true};
@@ -162,7 +173,15 @@ Scheduled Scheduler::schedule_scan(const Group& group) {
   const bool along_memory = stride_of(arguments_.access(bound.buffer, member.indices).indices[0], along) == Size(1);
   const Size work =
       work_of(elements_of(group.vars), along_memory ? kScalarScanCycles : cost_of(domain.body).cycles - kAccessCycles);
-  return {parallelize(along_memory ? outer_loops_for(domain) : loops_for(domain), work), work};
+  if (!along_memory) return {parallelize(loops_for(domain), work), work};
+  Stmt nest = outer_loops_for(domain);
+  if (const auto* outermost = as<For>(nest); outermost != nullptr && count_ops(bound, Op::cases) == 0) {
+    const For& rows = *perfect_nest(*outermost).back();
+    if (provably_le(kFewestScannedRows, rows.extent()))
+      nest =
+          rewrite_loops(nest, rows.var.name(), [](const For& loop) { return vectorize(loop, kScannedRows, 1, true); });
+  }
+  return {parallelize(nest, work), work};
 }
 
 Scheduled Scheduler::schedule_update(const Group& group) {
@@ -194,6 +213,7 @@ bool Scheduler::has_kernel_for_few_rows(const Group& group, const Target& target
 }
 
 Scheduled Scheduler::schedule(const Group& group) {
+  if (group.kind == Group::Kind::strips) return schedule_strips(group);
   const Definition& first = group.first().definition;
   if (first.is<Attention>()) return schedule_attention(*this, group);
   if (first.is<Scan>()) return schedule_scan(group);

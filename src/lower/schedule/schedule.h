@@ -58,10 +58,14 @@ class Scheduler {
  private:
   Scheduled schedule_flat(const Group& group);
   Scheduled schedule_rows(const Group& group);
+  Scheduled schedule_strips(const Group& group);
   Scheduled schedule_scan(const Group& group);
   Scheduled schedule_update(const Group& group);
   std::optional<Stmt> stream_columns(const Group& group, const Nest& bound);
+  std::optional<IterationDomain> tile_depthwise(const Group& group, const Nest& bound);
 
+  /// What a flat group that is no GEMM does at one point of its variables, and the work of all points.
+  Scheduled flat_point(const Group& group);
   /// Reduces one element of a bound nest, and runs what `finish` makes of the result.
   Stmt reduce_serially(const Nest& bound, const std::function<Stmt(const Expr&)>& finish);
   std::optional<Stmt> cut_at_cases(const IterationDomain& domain);
