@@ -263,7 +263,7 @@ Buffer multiply_by_blocks(const Buffer& x, const BlockWeight& weight) {
     product.right = (product.right >> as_int(nibble * 4)) & repeated_byte(0xf);
     product.bytes->zero_point = zero_point_in(stored);
   }
-  const Buffer sums = define("linear", DType::float32, {i, std::move(product)});
+  Buffer sums = define("linear", DType::float32, {i, std::move(product)});
   if (!has_centres(weight)) return sums;
   // The sum comes first, so that adding it is the product's epilogue.
   const Buffer common = reduced(times_channels("common", 1), {x.rank() - 1}, Combine::sum);

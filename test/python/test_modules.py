@@ -161,8 +161,8 @@ class Tied(nn.Module):
 
 LAYERS = {
     "tied": lambda: (Tied(), torch.randint(1001, (7,))),
-    "convolution": lambda: (nn.Sequential(nn.Conv2d(48, 70, 3), nn.BatchNorm2d(70)), torch.randn(1, 48, 6, 6)),
-    "channels last": lambda: (nn.Conv2d(48, 64, 3).to(memory_format=torch.channels_last), torch.randn(2, 48, 5, 5)),
+    "convolution": lambda: (nn.Sequential(nn.Conv2d(48, 70, 3, 2), nn.BatchNorm2d(70)), torch.randn(1, 48, 6, 6)),
+    "channels last": lambda: (nn.Conv2d(48, 64, 3, 2).to(memory_format=torch.channels_last), torch.randn(2, 48, 5, 5)),
     "lstm": lambda: (nn.LSTM(80, 80), torch.randn(3, 2, 80)),
     "transformer": lambda: (nn.TransformerEncoderLayer(128, 4, 256, batch_first=True), torch.randn(2, 5, 128)),
 }

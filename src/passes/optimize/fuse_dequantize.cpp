@@ -77,7 +77,9 @@ bool fits_int16(const Value* weight, std::int64_t group) {
     std::array<int, 2> halves{};
     for (std::size_t k = first; k < first + group; k += 2) {
       const int pair = std::abs(codes[k]) + std::abs(codes[k + 1]);
-      if (pair > kLargestInput || (halves[k / 2 % 2] += pair) * kLargestInput > INT16_MAX) return false;
+      int& half = halves[k / 2 % 2];
+      half += pair;
+      if (pair > kLargestInput || half * kLargestInput > INT16_MAX) return false;
     }
   }
   return true;
