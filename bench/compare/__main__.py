@@ -24,8 +24,13 @@ def measure_all(options: argparse.Namespace) -> Iterator[report.Result]:
         names = [name for name in peers.peers_for(work) if name not in options.without]
         return measure.run_times(work, names, options.rounds)
 
+    is_warm = False
     for work in workloads.read(options.files, options.only):
         if options.compile_times and work.group in ("medium", "model"):
+            # The first compile of a process also imports Inductor and probes its C++ compiler.
+            if not is_warm:
+                measure.compile_times(work)
+                is_warm = True
             yield report.Result(work.name, report.COMPILE_GROUPS[work.is_model], measure.compile_times(work))
         yield report.Result(work.name, work.group, run_times(work))
     # The allocator cannot be set back, so these come last.
