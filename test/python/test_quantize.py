@@ -233,10 +233,15 @@ def test_other_layers_keep_their_bits(layer, shape):
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning", "ignore::FutureWarning")
-def test_a_traced_convolution_is_quantized_as_an_exported_one():
-    layer, x = nn.Conv2d(128, 256, 1).eval(), torch.randn(1, 128, 3, 3)
+def test_a_convolution_is_quantized_however_its_padding_is_spelt(tmp_path):
+    layer, x = nn.Conv2d(128, 256, 1, bias=False).eval(), torch.randn(1, 128, 3, 3)
+    torch.export.save(export(layer, (x,)), tmp_path / "m.pt2")
+
     traced = tenfuse.Compiled(tenfuse.Graph.from_torchscript(torch.jit.trace(layer, x)), quantize="int8")
-    assert torch.equal(traced(x), tenfuse.compile(layer, (x,), quantize="int8")(x))
+    expected = tenfuse.compile(layer, (x,), quantize="int8")(x)
+    assert not torch.equal(expected, tenfuse.compile(layer, (x,))(x))
+    assert torch.equal(traced(x), expected)
+    assert torch.equal(tenfuse.load(tmp_path / "m.pt2", quantize="int8")(x), expected)
 
 
 def test_a_weight_that_another_entry_point_writes_is_state():

@@ -111,7 +111,7 @@ class Quantizer {
 
   static bool pads(const Node& node) {
     const Value* padding = node.kind().find("conv") != std::string::npos ? given(node, 4) : nullptr;
-    if (padding == nullptr) return false;
+    if (padding == nullptr || int_of(padding) == 0) return false;
     const auto sizes = ints_of(padding);
     const bool is_mode = padding->constant() && padding->constant()->as<std::string>();
     return !is_mode && (!sizes || *sizes != Sizes(sizes->size()));
