@@ -113,6 +113,12 @@ std::optional<Sizes> ints_of(const Value* value) {
   return sizes;
 }
 
+bool is_default(const Value* value, std::int64_t usual) {
+  if (value == nullptr || int_of(value) == usual) return true;
+  const auto sizes = ints_of(value);
+  return sizes && *sizes == Sizes(sizes->size(), usual);
+}
+
 std::optional<bool> bool_of(const Value* value) {
   const bool* flag = value && value->constant() ? value->constant()->as<bool>() : nullptr;
   return flag ? std::optional(*flag) : std::nullopt;

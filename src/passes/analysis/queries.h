@@ -45,6 +45,8 @@ Value* given(const Node& node, std::size_t index);
 std::optional<std::int64_t> int_of(const Value* value);
 /// Of a constant list, or of one that is constructed from constants.
 std::optional<Sizes> ints_of(const Value* value);
+/// Whether an argument for each axis, which may be a list, one number for all or null, is `usual` throughout.
+bool is_default(const Value* value, std::int64_t usual);
 std::optional<bool> bool_of(const Value* value);
 /// The number that a constant int, float, bool or 0-d tensor holds.
 std::optional<double> number_of(const Value* value);

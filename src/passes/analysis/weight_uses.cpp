@@ -27,6 +27,13 @@ bool transposes(const Node& node) {
   return is_any(node, {"aten::t", "aten::numpy_T", "aten::mT"}) || ints_of(order) == Sizes{1, 0};
 }
 
+std::optional<Product> as_product(const Node& node) {
+  const std::size_t first = node.is("aten::addmm") ? 1 : 0;
+  const auto is_one = [&](std::size_t k) { return !given(node, k) || number_of(node.input(k)) == 1; };
+  if (!given(node, first + 1) || (first == 1 && !(is_one(3) && is_one(4)))) return std::nullopt;
+  return Product{node.input(first), node.input(first + 1), first == 1 ? node.input(0) : nullptr};
+}
+
 std::vector<bool> derived_from_quantized(const ir::Graph& graph) {
   std::vector<bool> derived(graph.value_count());
   ir::for_each_node(graph, [&](const Node* node) {

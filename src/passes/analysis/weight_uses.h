@@ -14,6 +14,15 @@ std::optional<int> column_axis_of(const ir::Use& use);
 /// Whether the node exchanges the axes of a matrix.
 bool transposes(const Node& node);
 
+/// `left @ right + bias`, where the bias may be null.
+struct Product {
+  Value* left;
+  Value* right;
+  Value* bias;
+};
+/// Of an `mm`, a `matmul` or an `addmm`. Nothing if it scales either term.
+std::optional<Product> as_product(const Node& node);
+
 /// By `Value::id`: whether a quantized constant goes into the value.
 std::vector<bool> derived_from_quantized(const ir::Graph& graph);
 

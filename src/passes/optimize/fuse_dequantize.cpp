@@ -193,12 +193,9 @@ class LayerFuser {
 };
 
 bool fuse_product(Rewriter& r) {
-  const Node& node = r.node();
-  const std::size_t first = node.is("aten::addmm") ? 1 : 0;
-  const auto is_one = [&](std::size_t k) { return !given(node, k) || number_of(node.input(k)) == 1; };
-  const Value* right = given(node, first + 1);
-  if (!right || !transposes(*right->node()) || (first == 1 && !(is_one(3) && is_one(4)))) return false;
-  return LayerFuser(r).fuse_linear(node.input(first), right->node()->input(0), first == 1 ? node.input(0) : nullptr);
+  const std::optional<Product> found = as_product(r.node());
+  return found && transposes(*found->right->node()) &&
+         LayerFuser(r).fuse_linear(found->left, found->right->node()->input(0), found->bias);
 }
 
 /// A weight that is decoded in a tile then takes one step less.

@@ -57,19 +57,14 @@ class Quantizer {
 
   /// A weight on the right of a matrix product becomes that of a linear layer.
   bool quantize_product(Rewriter& r) {
-    const Node& node = r.node();
-    const std::size_t first = node.is("aten::addmm") ? 1 : 0;
-    const auto is_one = [&](std::size_t k) { return !given(node, k) || number_of(node.input(k)) == 1; };
-    Value* right = given(node, first + 1);
-    if (!is_float_weight(r, right) || r.tensor(right)->sizes.size() != 2 || is_constant(r.result()) ||
-        (first == 1 && !(is_one(3) && is_one(4)))) {
-      return false;
-    }
+    const std::optional<Product> found = as_product(r.node());
+    if (!found) return false;
+    const auto [left, right, bias] = *found;
+    if (!is_float_weight(r, right) || r.tensor(right)->sizes.size() != 2 || is_constant(r.result())) return false;
     const Sizes sizes = r.tensor(right)->sizes;
     if (!pays(sizes[1], sizes[0], false)) return false;
     Value* weight = transposes(*right->node()) ? right->node()->input(0) : r.op("aten::t", {right});
-    Value* result =
-        r.op("aten::linear", {node.input(first), in_blocks(r, weight), first == 1 ? node.input(0) : nullptr});
+    Value* result = r.op("aten::linear", {left, in_blocks(r, weight), bias});
     r.result()->replace_uses_with(result);
     return true;
   }
@@ -111,10 +106,8 @@ class Quantizer {
 
   static bool pads(const Node& node) {
     const Value* padding = node.kind().find("conv") != std::string::npos ? given(node, 4) : nullptr;
-    if (padding == nullptr || int_of(padding) == 0) return false;
-    const auto sizes = ints_of(padding);
-    const bool is_mode = padding->constant() && padding->constant()->as<std::string>();
-    return !is_mode && (!sizes || *sizes != Sizes(sizes->size()));
+    const bool is_mode = padding && padding->constant() && padding->constant()->as<std::string>();
+    return !is_mode && !is_default(padding, 0);
   }
 
   bool pays(const Size& outputs, const Size& depth, bool is_lookup) const {

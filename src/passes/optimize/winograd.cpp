@@ -15,12 +15,6 @@ bool pays_to_transform(const Size& outputs, const Size& inputs) {
   return provably_lt(0, outputs) && provably_le((outputs + inputs) * kTransformCost, outputs * inputs);
 }
 
-bool is_one_everywhere(const Value* value) {
-  if (value == nullptr || int_of(value) == 1) return true;
-  const auto sizes = ints_of(value);
-  return sizes && *sizes == Sizes(sizes->size(), 1);
-}
-
 }  // namespace
 
 bool winograd(Graph& graph, const PassOptions& options) {
@@ -35,8 +29,8 @@ bool winograd(Graph& graph, const PassOptions& options) {
         !r.tensor(r.result()) || column_axis_of({&r.node(), 1}) != 0)
       return false;
     const Sizes& sizes = weight->sizes;
-    if (sizes[2] != 3 || sizes[3] != 3 || !pays_to_transform(sizes[0], sizes[1]) ||
-        !is_one_everywhere(given(node, 3)) || !is_one_everywhere(given(node, 5)))
+    if (sizes[2] != 3 || sizes[3] != 3 || !pays_to_transform(sizes[0], sizes[1]) || !is_default(given(node, 3), 1) ||
+        !is_default(given(node, 5), 1))
       return false;
     if (std::cmp_greater_equal(node.input(1)->id(), is_constant.size())) {
       is_constant = derived_from_constants(ir_of(graph), r.table());
