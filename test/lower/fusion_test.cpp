@@ -48,6 +48,20 @@ TEST_F(Fusion, ScansAlongMemoryTakeRowsSideBySide) {
   EXPECT_TRUE(is_vectorised(plan));
 }
 
+TEST_F(Fusion, SymbolicRowsAreOneKernel) {
+  EXPECT_EQ(check({op("softmax", {input({20, n}), 1})}, {1, 33, 4100}).steps.size(), 1U);
+}
+
+TEST_F(Fusion, SymbolicTransposeTakesStrips) {
+  check({op("add", {input({21, n}), op("t", {input({n, 21})})})}, {1, 7, 1031, 2048});
+}
+
+TEST_F(Fusion, GroupedConvolutionKeepsItsEpilogue) {
+  const Value sums = op("conv2d", {input({1, 32, 9, 9}), weight({32, 16, 1, 1}), std::nullopt, 1, 0, 1, 2});
+  const Value y = op("relu", {sums});
+  EXPECT_EQ(check({op("mul", {y, op("mean", {y, list({2, 3}), true})})}).steps.size(), 3U);
+}
+
 TEST_F(Fusion, CatHasNoConditionals) {
   const Value joined = cat({input({5, 160}), op("neg", {input({5, 14})}), input({5, 3})}, 1);
   const Plan plan = check({op("mul", {joined, input({177})})});

@@ -211,13 +211,16 @@ Id Emitter::should_stream(const Store& store, const std::vector<Instruction>& ac
   const int bytes = width * size_of(store.buffer.dtype());
   const bool whole_vectors = std::ranges::all_of(
       accesses, [&](const Instruction& x) { return x.code == Code::load && x.run == width && x.count == kNone; });
-  if (store.traffic == 0 || !whole_vectors || bytes < 16 || bytes * std::ssize(accesses) < kLineBytes ||
-      substitute(address_of(store.buffer, store.indices), {{vector_->var, vector_->var.begin()}}) % width != 0) {
+  if (store.traffic == 0 || !whole_vectors || bytes < 16 || bytes * std::ssize(accesses) < kLineBytes)
     return builder_.integer(0, DType::boolean);
-  }
+  // Rows of a symbolic length may well be aligned.
+  const Size first = substitute(address_of(store.buffer, store.indices), {{vector_->var, vector_->var.begin()}});
+  const Size skew = first % width;
+  if (store.traffic.is_constant() && skew != 0) return builder_.integer(0, DType::boolean);
   const Id address = builder_.unary(Code::address, DType::int64, pointer_to(store.buffer, store.indices));
-  const Id aligned = builder_.compute(Op::eq, builder_.compute(Op::bit_and, address, builder_.integer(bytes - 1)),
-                                      builder_.integer(0));
+  const Id misalignment = builder_.compute(Op::bit_and, address, builder_.integer(bytes - 1));
+  const Id aligned =
+      builder_.compute(Op::eq, builder_.compute(Op::bit_or, misalignment, scalar_of(skew)), builder_.integer(0));
   const Id large = builder_.compute(Op::le, builder_.integer(kStreamingBytes), scalar_of(store.traffic));
   return builder_.compute(Op::bit_and, large, aligned);
 }

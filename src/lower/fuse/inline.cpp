@@ -52,6 +52,15 @@ bool multiplies_code(const Expr& value) {
   return unlike || choices.size() > kMaxChoices;
 }
 
+/// The stride of `axis`. Where a reshape has merged axes into it, that of the innermost, if it is contiguous.
+std::optional<Size> first_step_of(const Size& address, const Size& axis, const Sizes& axes) {
+  if (auto stride = stride_of(address, axis)) return stride;
+  if (has_opaque(address)) return std::nullopt;
+  const Substitution corner = zip(axes, Sizes(axes.size()));
+  const Size step = substitute(substitute(address, {{axis, 1}}), corner) - substitute(address, corner);
+  return step == 1 ? std::optional(step) : std::nullopt;
+}
+
 class Inliner {
  public:
   explicit Inliner(NestProgram& program) : program_(program) {}
@@ -139,6 +148,10 @@ class Inliner {
     const Sizes& axes = nest.definition.axes;
     std::vector<int> order = memory_order(nest.buffer.sizes(), nest.buffer.strides());
     if (std::ranges::count_if(axes, [](const Size& axis) { return axis.end() != 1; }) < 2) return order;
+    // Strides say nothing of the chunks of a symbolic row, of which there is mostly one.
+    if (std::ranges::any_of(axes,
+                            [](const Size& axis) { return !axis.end().is_constant() && estimate(axis.end()) <= 1; }))
+      return order;
     double largest = 0;
     for_each_load(nest, [&](const Expr& load) {
       const double size = estimate(product(load->buffer.sizes()));
@@ -146,7 +159,7 @@ class Inliner {
       const Size address = program_.address_of(load->buffer, load->indices);
       Sizes strides;
       for (const Size& axis : axes) {
-        const auto stride = stride_of(address, axis);
+        const auto stride = first_step_of(address, axis, axes);
         if (!stride || (*stride == 0 && axis.end() != 1)) return;
         strides.push_back(estimate(*stride) < 0 ? -*stride : *stride);
       }

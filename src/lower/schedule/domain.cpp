@@ -197,6 +197,15 @@ Stmt tile(const Size& across, const Size& along, const IterationDomain& domain, 
     return rewrite_loops(strips.stmt, strips.inner.name(),
                          [&](const For& strip) { return tile(across, strip.var, {{}, strip.body}, lanes, parts); });
   }
+  if (!along.end().is_constant() && !provably_le(along.end(), kStripWidth)) {
+    // The lines are the tasks, since there may be only one strip.
+    const Split lines = split({across, make_for(along, domain.body)}, kLineSteps, Tail::mask);
+    return rewrite_loops(lines.stmt, lines.inner.name(), [&](const For& line) {
+      const Split strips = split(*as<For>(line.body), kStripWidth, Tail::mask);
+      const For& strip = *as<For>(as<For>(strips.stmt)->body);
+      return make_for(strips.outer, tile(line.var, strip.var, {{}, strip.body, false}, lanes, parts));
+    });
+  }
   const Split quads = split({across, make_for(along, domain.body)}, kTransposeBlock, tail(across), LoopKind::unrolled);
   const Stmt stmt =
       rewrite_loops(quads.stmt, quads.inner.name(), [](const For& loop) { return reorder(loop, {1, 0}); });

@@ -122,7 +122,9 @@ class GemmEmitter : GemmTiles {
 
   Stmt compute_tiles(const Expr& right, const Expr& source) {
     const Buffer done = arguments_.local("done", dtype_, {choice_.rows, choice_.lanes});
-    return make_for(tile_, make_allocate(done, make_block({multiply(done, right, source), finish_tile(done, 0)})));
+    const For tiles{tile_, make_allocate(done, make_block({multiply(done, right, source), finish_tile(done, 0)}))};
+    if (choice_.shares == 1) return make_stmt({tiles});
+    return with_range(tiles, share_ * tile_.end() / choice_.shares, (share_ + 1) * tile_.end() / choice_.shares);
   }
 
   const Sizes& inner_axes_ = operands_.inner_axes;

@@ -83,6 +83,14 @@ std::int64_t choose_tiles_per_block(const GemmShape& shape, const GemmChoice& ch
   return (count + blocks - 1) / blocks;
 }
 
+std::int64_t choose_shares(const GemmChoice& choice, const Size& tasks) {
+  constexpr std::int64_t kEnoughTasks = 128;
+  constexpr std::int64_t kFewestTiles = 3;
+  if (choice.packing == Packing::panel || !tasks.is_constant()) return 1;
+  const std::int64_t wanted = kEnoughTasks / std::max<std::int64_t>(tasks.constant(), 1);
+  return std::max<std::int64_t>(std::min(wanted, choice.tiles_per_block / kFewestTiles), 1);
+}
+
 Op choose_dot(const GemmShape& shape, const Target& target) {
   if (target.instruction_set == InstructionSet::neon)
     return shape.fits_int16 && !has_dot4(target) ? Op::dot1_fourfold : Op::dot4;
@@ -177,7 +185,9 @@ GemmChoice choose_gemm(const GemmShape& shape, const Target& target) {
         static_cast<int>(std::clamp<std::int64_t>(whole_panels.constant(), choice.panel_width, choice.lanes));
   }
   const Size panels = ceil_div(shape.columns, choice.lanes);
-  choice.tiles_per_block = choose_tiles_per_block(shape, choice, ceil_div(shape.rows, choice.rows), panels);
+  const Size tiles = ceil_div(shape.rows, choice.rows);
+  choice.tiles_per_block = choose_tiles_per_block(shape, choice, tiles, panels);
+  choice.shares = choose_shares(choice, shape.batches * panels * ceil_div(tiles, choice.tiles_per_block));
   // An unpacked operand may lie along the depth, and is then transposed in blocks. Two steps share one prefetch.
   choice.unrolled_steps = choice.packing == Packing::none ? kTransposeBlock : 2;
   if (choice.packing == Packing::none && choice.rows == 1 && choice.lanes > target.lanes() &&

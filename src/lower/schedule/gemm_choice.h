@@ -53,6 +53,8 @@ struct GemmChoice {
   Packing packing = Packing::none;
   /// A task multiplies one panel by so many tiles of rows; at most, where those are symbolic.
   std::int64_t tiles_per_block = 1;
+  /// The tasks that those tiles are shared among, for many threads. Few threads run them in the same order.
+  std::int64_t shares = 1;
   /// The steps along the depth that one iteration takes, and the most that need no loop.
   int unrolled_steps = 1;
   int written_out_steps = 4;

@@ -54,6 +54,7 @@ class GemmTiles {
                         ? Size(choice_.tiles_per_block)
                         : max(ceil_div(tiles_, max(block_.end(), 1)), 1);
   Size tile_ = Size::symbol("tile", 0, min(tiles_ - block_ * per_block_, per_block_));
+  Size share_ = Size::symbol("share", 0, choice_.shares);
   const Size& column_ = bound_.definition.axes[gemm_.column_axis];
   /// A tile's parts each read one panel, and a strip is the columns of one tile. The last strip moves inward.
   int parts_ = choice_.lanes / choice_.panel_width;

@@ -114,7 +114,7 @@ std::optional<Stmt> Scheduler::stream_columns(const Group& group, const Nest& bo
   const double bytes = estimate(elements_of(group.vars) * elements_of({axis})) * size_of(bound.buffer.dtype());
   if (mentions(axis.end(), column) || has_opaque(axis.end()) || stride_of(result.indices[0], column) != Size(1) ||
       estimate(column.end()) < kWideRow || estimate(elements_of({axis})) < kManyRows ||
-      (bytes < kCachedBytes && elements_of(group.vars).is_constant()) || iterations_of(vars) < 2) {
+      (bytes < kCachedBytes && elements_of(group.vars).is_constant()) || provably_lt(elements_of(vars), 2)) {
     return std::nullopt;
   }
 
@@ -131,32 +131,39 @@ std::optional<Stmt> Scheduler::stream_columns(const Group& group, const Nest& bo
                         make_for(block, loops_for({{column}, add_rows, false}))}));
 }
 
+Size Scheduler::work_of_terms(const Group& group, const Nest& bound) const {
+  const Size terms = elements_of(group.vars) * elements_of(inner_axes_of(group.first().definition));
+  return work_of(terms, cost_of(term_of(bound.definition)).cycles + kOpCycles);
+}
+
 Scheduled Scheduler::flat_point(const Group& group) {
-  const Size points = elements_of(group.vars);
   if (group.first().is_pointwise()) {
     const Stmt body = flat_body(group);
-    return {body, work_of(points, cost_of(body).cycles)};
+    return {body, work_of(elements_of(group.vars), cost_of(body).cycles)};
   }
   const Nest bound = arguments_.bind(group.members[0]);
-  const Size terms = points * elements_of(inner_axes_of(group.first().definition));
-  const Size work = work_of(terms, cost_of(term_of(bound.definition)).cycles + kOpCycles);
-  return {reduce_serially(bound, [&](const Expr& result) { return flat_body(group, result); }), work};
+  return {reduce_point(group, bound), work_of_terms(group, bound)};
+}
+
+Stmt Scheduler::reduce_point(const Group& group, const Nest& bound) {
+  return reduce_serially(bound, [&](const Expr& result) { return flat_body(group, result); });
 }
 
 Scheduled Scheduler::schedule_flat(const Group& group) {
+  const auto over_points = [&](const Stmt& body, const Size& work, bool is_one_vector) -> Scheduled {
+    if (group.vars.empty()) return {body, work};
+    return {parallelize(loops_for({group.vars, body, !group.in_place, is_one_vector}), work), work, true};
+  };
   if (group.first().gemm) return schedule_gemm(*this, group);
-  const Scheduled point = flat_point(group);
-  const Stmt& body = point.body;
-  const Size& work = point.work;
-  bool is_one_vector = false;
-  if (!group.first().is_pointwise()) {
-    const Nest bound = arguments_.bind(group.members[0]);
-    if (const auto streamed = stream_columns(group, bound)) return {parallelize(*streamed, work), work};
-    if (auto tiled = tile_depthwise(group, bound)) return {parallelize(loops_for(*std::move(tiled)), work), work};
-    is_one_vector = sums_along_memory(bound);
+  if (group.first().is_pointwise()) {
+    const Scheduled point = flat_point(group);
+    return over_points(point.body, point.work, false);
   }
-  if (group.vars.empty()) return {body, work};
-  return {parallelize(loops_for({group.vars, body, !group.in_place, is_one_vector}), work), work, true};
+  const Nest bound = arguments_.bind(group.members[0]);
+  const Size work = work_of_terms(group, bound);
+  if (const auto streamed = stream_columns(group, bound)) return {parallelize(*streamed, work), work};
+  if (auto tiled = tile_depthwise(group, bound)) return {parallelize(loops_for(*std::move(tiled)), work), work};
+  return over_points(reduce_point(group, bound), work, sums_along_memory(bound));
 }
 
 Scheduled Scheduler::schedule_scan(const Group& group) {

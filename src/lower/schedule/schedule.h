@@ -66,6 +66,9 @@ class Scheduler {
 
   /// What a flat group that is no GEMM does at one point of its variables, and the work of all points.
   Scheduled flat_point(const Group& group);
+  /// The two parts of that, for a group whose first member reduces and is `bound`.
+  Stmt reduce_point(const Group& group, const Nest& bound);
+  Size work_of_terms(const Group& group, const Nest& bound) const;
   /// Reduces one element of a bound nest, and runs what `finish` makes of the result.
   Stmt reduce_serially(const Nest& bound, const std::function<Stmt(const Expr&)>& finish);
   std::optional<Stmt> cut_at_cases(const IterationDomain& domain);

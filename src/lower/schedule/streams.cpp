@@ -6,6 +6,8 @@
 
 #include <algorithm>
 
+#include "lower/cost.h"
+
 namespace tenfuse {
 namespace {
 
@@ -13,6 +15,18 @@ namespace {
 constexpr std::int64_t kLargeBytes = 2 << 20;
 
 Size bytes_of(const Buffer& argument) { return argument.sizes()[0] * size_of(argument.dtype()); }
+
+/// 1 for the calls at which each of these loops steps the store by whole lines of the cache, and else 0.
+Size whether_in_whole_lines(const Store& store, const Sizes& vars) {
+  constexpr int kLineBytes = 64;
+  Size rest;
+  for (const Size& var : vars) {
+    const Size stride = stride_of(store.indices[0], var).value_or(1);
+    if (std::ranges::any_of(vars, [&](const Size& other) { return mentions(stride, other); })) return 0;
+    rest = rest + stride % (kLineBytes / size_of(store.buffer.dtype()));
+  }
+  return whether_at_most(rest, 0);
+}
 
 /// The one variable that a member runs along a row with.
 std::optional<Size> sweep_of(const Member& member, const Definition& definition) {
@@ -31,13 +45,22 @@ void mark_streaming_stores(Kernel& kernel) {
   if (provably_lt(traffic, kStreamingBytes)) return;
   std::unordered_set<Buffer, BufferHash> written(kernel.buffers.begin(), kernel.buffers.end());
   for_each_expr(kernel.body, [&](const Expr& expr) { written.erase(expr->buffer); });
+  Sizes vars;
   const std::function<Stmt(const Stmt&)> mark = [&](const Stmt& stmt) {
     // A tile writes a little of many rows, and lines that are not whole cost more than they save.
-    if (const auto* loop = as<For>(stmt); loop && loop->kind == LoopKind::unrolled) return stmt;
+    const auto* loop = as<For>(stmt);
+    if (loop && loop->kind == LoopKind::unrolled) return stmt;
     const auto* store = as<Store>(stmt);
-    if (!store) return map_children(stmt, mark);
+    if (!store) {
+      const std::size_t depth = vars.size();
+      if (loop && loop->kind != LoopKind::vector) vars.push_back(loop->var);
+      Stmt marked = map_children(stmt, mark);
+      vars.resize(depth);
+      return marked;
+    }
     if (!written.contains(store->buffer) || provably_lt(bytes_of(store->buffer), kLargeBytes)) return stmt;
-    return make_stmt({Store{store->buffer, store->indices, store->value, traffic}});
+    const Size hint = traffic.is_constant() ? traffic : traffic * whether_in_whole_lines(*store, vars);
+    return make_stmt({Store{store->buffer, store->indices, store->value, hint}});
   };
   kernel.body = mark(kernel.body);
 }
