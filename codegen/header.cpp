@@ -1,6 +1,9 @@
 // The C header of an object file.
 
+#include <algorithm>
+
 #include "codegen/c_text.h"
+#include "codegen/capacity.h"
 #include "codegen/object.h"
 #include "codegen/size_program.h"
 #include "core/fail.h"
@@ -112,7 +115,13 @@ class HeaderWriter {
     for (std::size_t k = 0; k < plan_.outputs.size(); ++k) {
       add_tensor(fmt::format("output_{}", k), plan_.outputs[k], "", "result");
     }
-    for (const std::string& symbol : symbol_names_) add_parameter("int64_t", symbol, "a size");
+    if (!plan_.found_symbols.empty()) add_found_sizes();
+    const std::vector<std::string> checks = checks_of(plan_);
+    const bool has_capacity = std::ranges::count(checks, kCapacityFault) != 0;
+    for (const std::string& symbol : symbol_names_) {
+      const bool is_capacity = has_capacity && &symbol == &symbol_names_.back();
+      add_parameter("int64_t", symbol, is_capacity ? "the most that a size from the data may be" : "a size");
+    }
     add_parameter("void*", "workspace",
                   fmt::format("{}_workspace_bytes of scratch memory, aligned to 64 bytes", name_));
     add_parameter("const tenfuse_threads*", "threads", "NULL for this thread alone");
@@ -150,8 +159,12 @@ class HeaderWriter {
 
   void add_tensor(const std::string& name, TensorType type, const std::string& qualifier, std::string_view role) {
     const std::string identifier = identifiers_.add(name);
-    for (Size& size : type.sizes) size = substitute(size, renamed_);
+    Sizes room = room_for(plan_, type.sizes);
+    for (Sizes* sizes : {&type.sizes, &room}) {
+      for (Size& size : *sizes) size = substitute(size, renamed_);
+    }
     std::string note = fmt::format("{}: {}", role, type.str());
+    if (room != type.sizes) note += ", in room for " + to_string(room);
     if (type.dtype == DType::boolean) note += ", as bytes of 0 or 1";
     if (is_narrow_float(type.dtype)) note += ", as its bits";
     if (const auto& q = type.quantization)
@@ -163,6 +176,12 @@ class HeaderWriter {
       has_element_counts_ = true;
       constants_ += fmt::format("#define {}_{}_ELEMENTS {}\n", prefix_, upper_case(identifier), *elements);
     }
+  }
+
+  void add_found_sizes() {
+    const std::string identifier = identifiers_.add("found_sizes");
+    add_parameter("int64_t*", identifier, "result: the values of " + to_string(plan_.found_symbols));
+    buffers_.push_back(identifier);
   }
 
   void add_statuses() {
@@ -177,7 +196,8 @@ class HeaderWriter {
     add("BAD_SIZES", static_cast<int>(Status::bad_sizes), "the sizes are missing or not valid");
     int check = 0;
     for (const std::string& message : checks_of(plan_)) {
-      add(fmt::format("FAILED_CHECK_{}", check), static_cast<int>(Status::first_check) + check, message);
+      add(message == kCapacityFault ? "CAPACITY_TOO_SMALL" : fmt::format("FAILED_CHECK_{}", check),
+          static_cast<int>(Status::first_check) + check, message);
       ++check;
     }
   }

@@ -64,6 +64,16 @@ bool SizeProgram::run(std::int64_t* values) const {
   return !overflowed;
 }
 
+Sizes symbols_in(const Sizes& sizes) {
+  Sizes symbols;
+  for (const Size& size : sizes) {
+    for_each_leaf(size, [&](const Size& leaf) {
+      if (std::ranges::count(symbols, leaf) == 0) symbols.push_back(leaf);
+    });
+  }
+  return symbols;
+}
+
 std::vector<Guard> guards_of(const Plan& plan) {
   std::vector<Guard> guards;
   for (const Size& symbol : plan.symbols) {

@@ -43,6 +43,9 @@ class SizeProgram {
   std::unordered_map<Size, int, SizeHash> numbers_;
 };
 
+/// Each once.
+Sizes symbols_in(const Sizes& sizes);
+
 /// All that the symbols of a call must satisfy: their ranges, and the plan's guards.
 std::vector<Guard> guards_of(const Plan& plan);
 

@@ -4,6 +4,7 @@
 
 #include <filesystem>
 
+#include "codegen/capacity.h"
 #include "codegen/native.h"
 #include "codegen/object.h"
 #include "codegen/spare_memory.h"
@@ -101,7 +102,7 @@ ObjectFile compile_object(Graph graph, const std::string& name, const Target& ta
   CompileOptions contiguous = options;
   contiguous.contiguous = true;
   return as_a_compile([&] {
-    const Plan plan = plan_of(graph, contiguous, target);
+    const Plan plan = codegen::with_capacity(plan_of(graph, contiguous, target));
     const Backend backend = Target::has_host() ? Backend::tiered : Backend::interp;
     const jit::FixedMemory memory = jit::run_setup(plan, {backend, Caching::off, options.threads, options.progress},
                                                    {options.threads, options.pool.get()});

@@ -61,11 +61,12 @@ class Invocation {
     check_count(outputs.size());
     std::size_t made = 0;
     try {
-      for (; made < outputs.size(); ++made) {
-        outputs[made] = new_output(made);
-        output_buffer(made) = outputs[made].data;
-      }
-      run(threads, profile);
+      run(threads, profile, [&] {
+        for (; made < outputs.size(); ++made) {
+          outputs[made] = new_output(made);
+          output_buffer(made) = outputs[made].data;
+        }
+      });
     } catch (...) {
       while (made > 0) jit::release_block(std::exchange(outputs[--made].data, nullptr));
       throw;
@@ -74,6 +75,29 @@ class Invocation {
 
   void run_into(std::span<const TensorView> outputs, int threads) {
     check_count(outputs.size());
+    run(threads, nullptr, [&] { take_outputs(outputs); });
+  }
+
+  void run_allocating(const OutputAllocator& allocate, int threads) {
+    run(threads, nullptr, [&] {
+      for (std::size_t k = 0; k < signature_.outputs().size(); ++k) {
+        const Layout& layout = signature_.output_layout(k);
+        jit::Scratch<std::int64_t, 16> shape(2 * layout.sizes.size());
+        output_buffer(k) = allocate(k, describe_output(k, shape.data()));
+      }
+    });
+  }
+
+ private:
+  struct StandIn {
+    Tensor copy;
+    Tensor original;
+    bool is_written = false;
+  };
+
+  void*& output_buffer(std::size_t output) { return buffers_.data()[signature_.inputs().size() + output]; }
+
+  void take_outputs(std::span<const TensorView> outputs) {
     for (std::size_t k = 0; k < outputs.size(); ++k) {
       const Layout& layout = signature_.output_layout(k);
       const TensorView& output = outputs[k];
@@ -94,26 +118,7 @@ class Invocation {
       if (pair->first == pair->second) fail("several elements of output {} share memory", pair->first);
       fail("outputs {} and {} share memory", std::min(pair->first, pair->second), std::max(pair->first, pair->second));
     }
-    run(threads, nullptr);
   }
-
-  void run_allocating(const OutputAllocator& allocate, int threads) {
-    for (std::size_t k = 0; k < signature_.outputs().size(); ++k) {
-      const Layout& layout = signature_.output_layout(k);
-      jit::Scratch<std::int64_t, 16> shape(2 * layout.sizes.size());
-      output_buffer(k) = allocate(k, describe_output(k, shape.data()));
-    }
-    run(threads, nullptr);
-  }
-
- private:
-  struct StandIn {
-    Tensor copy;
-    Tensor original;
-    bool is_written = false;
-  };
-
-  void*& output_buffer(std::size_t output) { return buffers_.data()[signature_.inputs().size() + output]; }
 
   void check_count(std::size_t outputs) const {
     if (outputs != signature_.outputs().size()) {
@@ -182,8 +187,18 @@ class Invocation {
     return view;
   }
 
-  void run(int threads, std::vector<StepProfile>* profile) {
-    executable_.run(buffers_.data(), values_, threads, profile);
+  /// `provide` gives the outputs their memory, once their sizes are known.
+  template <typename Provide>
+  void run(int threads, std::vector<StepProfile>* profile, const Provide& provide) {
+    if (signature_.has_found_sizes()) {
+      executable_.run(buffers_.data(), values_, threads, profile, [&](const std::int64_t* found) {
+        signature_.complete(found, scratch_.data());
+        provide();
+      });
+    } else {
+      provide();
+      executable_.run(buffers_.data(), values_, threads, profile);
+    }
     for (const StandIn& entry : stand_ins_) {
       if (entry.is_written) entry.original.copy_from(entry.copy);
     }

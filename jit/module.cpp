@@ -10,6 +10,7 @@
 #include "jit/packing.h"
 #include "jit/quantized_weights.h"
 #include "jit/shared_weights.h"
+#include "passes/optimize/stack_experts.h"
 
 namespace tenfuse {
 namespace {
@@ -49,7 +50,10 @@ void link_models(Models& models, const CompileOptions& options) {
   for (auto& [entry, model] : models) {
     if (models.size() > 1) lift_state(model, written);
     model.exact |= options.pass_options.exact;
-    with_stack(kCompilerStackBytes, [&model = model, &options] { jit::settle_quantized_weights(model, options); });
+    with_stack(kCompilerStackBytes, [&model = model, &options] {
+      if (!model.is_packed) passes::stack_experts(model.graph, {.ops = options.pass_options.ops});
+      jit::settle_quantized_weights(model, options);
+    });
     if (!std::exchange(model.is_packed, true)) graphs.push_back(&model.graph);
   }
   NamedTensors state = state_of(models);

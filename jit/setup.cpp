@@ -66,7 +66,7 @@ FixedMemory run_setup(const Plan& plan, CodeOptions options, const Threads& thre
   };
 
   const auto count = static_cast<int>(plan.setup.size());
-  const std::vector<std::int64_t> symbols(plan.symbols.size());
+  const std::vector<std::int64_t> symbols(plan.symbols.size() + plan.bound_symbols.size());
   for (int k = 0; k < count; ++k) {
     poll_interrupt();
     const Launch& launch = plan.setup[k];

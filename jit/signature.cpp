@@ -7,6 +7,16 @@
 
 namespace tenfuse::jit {
 
+namespace {
+
+Sizes with_found_symbols(const Plan& plan) {
+  Sizes symbols = plan.symbols;
+  symbols.insert(symbols.end(), plan.found_symbols.begin(), plan.found_symbols.end());
+  return symbols;
+}
+
+}  // namespace
+
 std::string type_text(const TensorView& view) {
   return fmt::format("{}{}", name_of(view.dtype), to_string(Shape(view.sizes, view.sizes + view.rank)));
 }
@@ -34,8 +44,9 @@ Signature::Signature(const Plan& plan, std::vector<Place> places)
     : places_(std::move(places)),
       outputs_(plan.outputs),
       symbols_(plan.symbols),
+      found_count_(plan.found_symbols.size()),
       guards_(codegen::guards_of(plan)),
-      program_(plan.symbols) {
+      program_(with_found_symbols(plan)) {
   places_.resize(plan.inputs.size());
   const auto layout_of = [&](const TensorType& type) {
     return Layout{type.dtype, program_.add(type.sizes), program_.add(type.strides)};
@@ -94,7 +105,7 @@ void Signature::find_sources() {
 }
 
 void Signature::seal() {
-  if (!symbols_.empty()) return;
+  if (!symbols_.empty() || has_found_sizes()) return;
   constants_.resize(program_.value_count());
   check_guards(constants_.data(), !program_.run(constants_.data()));
   is_settled_ = true;
@@ -140,6 +151,7 @@ const std::int64_t* Signature::bind(std::span<const TensorView> inputs, std::int
   }
   if (!untold_.empty()) fail("no size of an input tells the value of {}: make it an int input", untold_[0].name());
   for (const Source& source : sources_) scratch[source.symbol] = solve(source, inputs[source.input], scratch);
+  std::fill_n(scratch + symbols_.size(), found_count_, 0);
   const bool overflowed = !is_settled_ && !program_.run(scratch);
   const std::int64_t* values = is_settled_ ? constants_.data() : scratch;
   for (std::size_t k = 0; k < inputs.size(); ++k) {
@@ -147,7 +159,7 @@ const std::int64_t* Signature::bind(std::span<const TensorView> inputs, std::int
     if (int_values_[k] < 0) continue;
     const std::int64_t found = *static_cast<const std::int64_t*>(inputs[k].data);
     if (found != values[int_values_[k]]) {
-      refuse(k, fmt::format("must be {}{}, found {}", inputs_[k].value->str(), describe(values), found));
+      refuse(k, fmt::format("must be {}{}, found {}", inputs_[k].value->str(), describe(symbols_, values), found));
     }
   }
   if (!is_settled_) check_guards(values, overflowed);
@@ -155,16 +167,22 @@ const std::int64_t* Signature::bind(std::span<const TensorView> inputs, std::int
 }
 
 const std::int64_t* Signature::evaluate_and_check(const std::int64_t* sizes, std::int64_t* scratch) const {
-  if (sizes == nullptr) fail("the graph needs the values of its sizes {}, found none", to_string(symbols_));
-  std::copy_n(sizes, symbols_.size(), scratch);
+  if (sizes == nullptr && !symbols_.empty())
+    fail("the graph needs the values of its sizes {}, found none", to_string(symbols_));
+  std::fill_n(std::copy_n(sizes, symbols_.size(), scratch), found_count_, 0);
   check_guards(scratch, !program_.run(scratch));
   return scratch;
 }
 
+void Signature::complete(const std::int64_t* found, std::int64_t* scratch) const {
+  std::copy_n(found, found_count_, scratch + symbols_.size());
+  check_guards(scratch, !program_.run(scratch));
+}
+
 void Signature::check_guards(const std::int64_t* values, bool overflowed) const {
-  if (overflowed) fail("the sizes are too large{}", describe(values));
+  if (overflowed) fail("the sizes are too large{}", describe(symbols_, values));
   for (std::size_t k = 0; k < guards_.size(); ++k) {
-    if (values[guard_values_[k]] < 0) fail("{}{}", guards_[k].message, describe(values));
+    if (values[guard_values_[k]] < 0) fail("{}{}", guards_[k].message, describe(symbols_, values));
   }
 }
 
@@ -176,15 +194,15 @@ void Signature::refuse_type(std::size_t input, const TensorView& found, const st
   const TensorType& type = inputs_[input].type;
   const bool is_fixed = std::ranges::all_of(type.sizes, &Size::is_constant);
   const bool sizes_differ = found.dtype == type.dtype && found.rank == std::ssize(type.sizes);
-  refuse(input, fmt::format("must be {}{}, found {}{}", type.str(), describe(values), type_text(found),
+  refuse(input, fmt::format("must be {}{}, found {}{}", type.str(), describe(symbols_, values), type_text(found),
                             is_fixed && sizes_differ ? "; a size that varies needs a dynamic dimension" : ""));
 }
 
-std::string Signature::describe(const std::int64_t* values) const {
-  if (values == nullptr || symbols_.empty()) return "";
+std::string describe(const Sizes& symbols, const std::int64_t* values) {
+  if (values == nullptr || symbols.empty()) return "";
   std::string text;
-  for (std::size_t k = 0; k < symbols_.size(); ++k) {
-    text += fmt::format("{}{} = {}", k == 0 ? " (with " : ", ", symbols_[k].name(), values[k]);
+  for (std::size_t k = 0; k < symbols.size(); ++k) {
+    text += fmt::format("{}{} = {}", k == 0 ? " (with " : ", ", symbols[k].name(), values[k]);
   }
   return text + ")";
 }

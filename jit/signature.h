@@ -39,7 +39,10 @@ class Signature {
   void seal();
 
   /// The room that `bind` and `evaluate` need.
-  std::size_t scratch_size() const { return symbols_.empty() ? 0 : program_.value_count(); }
+  std::size_t scratch_size() const { return is_settled_ ? 0 : program_.value_count(); }
+  /// Whether a size of an output depends on the data. It then counts as 0, until `complete` brings in its value.
+  bool has_found_sizes() const { return found_count_ > 0; }
+  void complete(const std::int64_t* found, std::int64_t* scratch) const;
   /// Checks the inputs' dtypes and sizes, and returns the call's values, which may be in `scratch`.
   const std::int64_t* bind(std::span<const TensorView> inputs, std::int64_t* scratch) const;
   /// The same, from the values of the symbols.
@@ -67,12 +70,12 @@ class Signature {
   const std::int64_t* evaluate_and_check(const std::int64_t* sizes, std::int64_t* scratch) const;
   void check_guards(const std::int64_t* values, bool overflowed) const;
   [[noreturn]] void refuse_type(std::size_t input, const TensorView& found, const std::int64_t* values) const;
-  std::string describe(const std::int64_t* values) const;
 
   std::vector<InputInfo> inputs_;
   std::vector<Place> places_;
   std::vector<TensorType> outputs_;
   Sizes symbols_;
+  std::size_t found_count_;
   std::vector<Guard> guards_;
   std::vector<Source> sources_;
   Sizes untold_;
@@ -88,6 +91,9 @@ class Signature {
   std::vector<std::int64_t> constants_;
   bool is_settled_ = false;
 };
+
+/// As in " (with n = 3)", or empty.
+std::string describe(const Sizes& symbols, const std::int64_t* values);
 
 /// As in "float32[2, 3]".
 std::string type_text(const TensorView& view);

@@ -7,6 +7,7 @@
 #include <map>
 #include <set>
 
+#include "codegen/capacity.h"
 #include "codegen/llvm/function_builder.h"
 #include "codegen/llvm/kernel.h"
 #include "codegen/llvm/runtime.h"
@@ -82,7 +83,7 @@ class ObjectWriter {
     std::vector<int> non_negative;
     for (const Guard& guard : guards_of(plan_)) non_negative.push_back(program.add(guard.non_negative));
     for (const TensorType& output : plan_.outputs) {
-      non_negative.push_back(program.add(product(output.sizes) * size_of(output.dtype)));
+      non_negative.push_back(program.add(product(room_for(plan_, output.sizes)) * size_of(output.dtype)));
     }
     const std::vector<int> numbers = program.add(wanted);
 
@@ -91,16 +92,33 @@ class ObjectWriter {
     for (std::size_t k = 0; k < plan_.symbols.size(); ++k) {
       values.push_back(b_.CreateLoad(b_.getInt64Ty(), b_.CreateConstGEP1_64(b_.getInt64Ty(), sizes, k)));
     }
+    return compute(program, std::move(values), non_negative, numbers, refusal);
+  }
+
+  /// The values that are `wanted`, from those of the symbols. Returns `refusal` on overflow, or for a negative one.
+  std::vector<Value*> compute(const SizeProgram& program, std::vector<Value*> values,
+                              const std::vector<int>& non_negative, const std::vector<int>& wanted, Value* refusal) {
     Value* invalid = b_.getFalse();
     for (const SizeProgram::Instruction& x : program.instructions()) {
       values.push_back(x.code == SizeProgram::Code::constant ? b_.getInt64(x.a)
                                                              : compute(x.code, values[x.a], values[x.b], invalid));
     }
     for (const int number : non_negative) invalid = b_.CreateOr(b_.CreateIsNeg(values[number]), invalid);
-    b_.return_if(invalid, [&] { return refusal; });
+    if (invalid != b_.getFalse()) b_.return_if(invalid, [&] { return refusal; });
     std::vector<Value*> results;
-    for (const int number : numbers) results.push_back(values[number]);
+    for (const int number : wanted) results.push_back(values[number]);
     return results;
+  }
+
+  /// For the symbols' present values.
+  std::vector<Value*> values_of(const Sizes& sizes) {
+    Sizes symbols = symbols_in(sizes);
+    std::erase_if(symbols, [&](const Size& symbol) { return !symbols_.contains(symbol); });
+    SizeProgram program(symbols);
+    const std::vector<int> numbers = program.add(sizes);
+    std::vector<Value*> values;
+    for (const Size& symbol : symbols) values.push_back(b_.CreateLoad(b_.getInt64Ty(), symbols_.at(symbol)));
+    return compute(program, std::move(values), {}, numbers, status(Status::bad_sizes));
   }
 
   Value* compute(SizeProgram::Code code, Value* a, Value* b, Value*& overflowed) {
@@ -143,14 +161,17 @@ class ObjectWriter {
     return data = add_data(*module_, contents_(slot));
   }
 
+  Value* status_of(const std::string& check) {
+    return b_.getInt32(static_cast<int>(Status::first_check) +
+                       (std::ranges::lower_bound(checks_, check) - checks_.begin()));
+  }
+
   /// A kernel numbers its own checks; the object numbers all of them.
   Value* status_of(const Launch& launch, Value* kernel_status) {
     Value* result = kernel_status;
     int own = 0;
     for (const std::string& message : failures_of(plan_.kernels[launch.kernel])) {
-      const auto code =
-          static_cast<int>(Status::first_check) + (std::ranges::lower_bound(checks_, message) - checks_.begin());
-      result = b_.CreateSelect(b_.CreateICmpEQ(kernel_status, b_.getInt32(++own)), b_.getInt32(code), result);
+      result = b_.CreateSelect(b_.CreateICmpEQ(kernel_status, b_.getInt32(++own)), status_of(message), result);
     }
     return result;
   }
@@ -159,44 +180,136 @@ class ObjectWriter {
     llvm::Type* pointer = b_.getPtrTy();
     llvm::Function* call = b_.start(name_ + "_call", b_.getInt32Ty(), {pointer, pointer, pointer, pointer},
                                     FunctionBuilder::Linkage::exported);
-    Value* buffers = call->getArg(0);
-    Value* sizes = call->getArg(1);
-    Value* workspace = call->getArg(2);
-    std::vector<Launch> launches;
-    for (const Step& step : plan_.steps) launches.push_back(std::get<Launch>(step.form));
+    call_ = {call->getArg(0), call->getArg(1), call->getArg(2), call->getArg(3), run_step};
+
     Sizes wanted = plan_.workspace_offsets;
     std::size_t most_buffers = 1;
-    for (const Launch& launch : launches) {
-      wanted.insert(wanted.end(), {launch.tasks, launch.work});
+    std::size_t most_symbols = 0;
+    for (const Launch& launch : launches_in(plan_.steps)) {
       most_buffers = std::max(most_buffers, launch.buffers.size());
+      if (has_bound_symbols(launch)) most_symbols = std::max(most_symbols, plan_.kernels[launch.kernel].symbols.size());
+      if (!has_bound_symbols(launch)) wanted.insert(wanted.end(), {launch.tasks, launch.work});
     }
     wanted.push_back(plan_.workspace_bytes);
-    Value* arguments = b_.CreateAlloca(pointer, b_.getInt32(most_buffers));
-    const std::vector<Value*> values = compute_sizes(sizes, wanted, status(Status::bad_sizes));
+    call_.arguments = b_.CreateAlloca(pointer, b_.getInt32(most_buffers));
+    if (most_symbols > 0) call_.kernel_symbols = b_.CreateAlloca(b_.getInt64Ty(), b_.getInt32(most_symbols));
+    for (const Size& symbol : plan_.bound_symbols) symbols_[symbol] = b_.CreateAlloca(b_.getInt64Ty());
+    for (const Size& symbol : plan_.bound_symbols) b_.CreateStore(b_.getInt64(0), symbols_[symbol]);
+    const std::vector<Value*> values = compute_sizes(call_.sizes, wanted, status(Status::bad_sizes));
+    for (std::size_t k = 0; k < wanted.size(); ++k) known_.emplace(wanted[k], values[k]);
+    for (std::size_t k = 0; k < plan_.symbols.size(); ++k) symbols_[plan_.symbols[k]] = word(call_.sizes, k);
 
-    Value* misaligned = b_.CreateIsNotNull(b_.CreateAnd(b_.CreatePtrToInt(workspace, b_.getInt64Ty()), 63));
+    Value* misaligned = b_.CreateIsNotNull(b_.CreateAnd(b_.CreatePtrToInt(call_.workspace, b_.getInt64Ty()), 63));
     Value* unusable =
-        b_.CreateAnd(b_.CreateOr(misaligned, b_.CreateIsNull(workspace)), b_.CreateIsNotNull(values.back()));
-    b_.return_if(b_.CreateOr(unusable, b_.CreateIsNull(buffers)), [&] { return status(Status::bad_argument); });
-
-    const auto address_of = [&](const Slot& slot) -> Value* {
-      if (slot.kind == Slot::Kind::workspace) return b_.CreatePtrAdd(workspace, values[slot.index]);
-      if (slot.kind != Slot::Kind::input && slot.kind != Slot::Kind::output) return data_of(slot);
-      const std::size_t position = slot.index + (slot.kind == Slot::Kind::output ? plan_.inputs.size() : 0);
-      return b_.CreateLoad(pointer, b_.CreateConstGEP1_64(pointer, buffers, position));
-    };
-    auto next = values.begin() + std::ssize(plan_.workspace_offsets);
-    for (const Launch& launch : launches) {
-      for (std::size_t k = 0; k < launch.buffers.size(); ++k) {
-        b_.CreateStore(address_of(launch.buffers[k]), b_.CreateConstGEP1_64(pointer, arguments, k));
-      }
-      Value* result = b_.CreateCall(run_step, {kernel_of(launch), arguments, sizes, next[0], next[1], call->getArg(3)});
-      next += 2;
-      b_.return_if(b_.CreateIsNotNull(result), [&] { return status_of(launch, result); });
-    }
+        b_.CreateAnd(b_.CreateOr(misaligned, b_.CreateIsNull(call_.workspace)), b_.CreateIsNotNull(values.back()));
+    b_.return_if(b_.CreateOr(unusable, b_.CreateIsNull(call_.buffers)), [&] { return status(Status::bad_argument); });
+    add(plan_.steps);
     b_.CreateRet(status(Status::ok));
   }
 
+  bool has_bound_symbols(const Launch& launch) const {
+    const Sizes& own = plan_.kernels[launch.kernel].symbols;
+    return std::ranges::mismatch(own, plan_.symbols).in1 != own.end();
+  }
+
+  /// An element of an array of pointers or of int64s.
+  Value* word(Value* array, std::size_t k) { return b_.CreateConstGEP1_64(b_.getInt64Ty(), array, k); }
+  Value* passed(std::size_t position) { return b_.CreateLoad(b_.getPtrTy(), word(call_.buffers, position)); }
+
+  Value* address_of(const Slot& slot) {
+    if (slot.kind == Slot::Kind::workspace)
+      return b_.CreatePtrAdd(call_.workspace, known_.at(plan_.workspace_offsets[slot.index]));
+    if (slot.kind != Slot::Kind::input && slot.kind != Slot::Kind::output) return data_of(slot);
+    return passed(slot.index + (slot.kind == Slot::Kind::output ? plan_.inputs.size() : 0));
+  }
+
+  Value* holds(const Slot& condition) {
+    return b_.CreateIsNotNull(b_.CreateLoad(b_.getInt8Ty(), address_of(condition)));
+  }
+  llvm::BasicBlock* new_block() { return llvm::BasicBlock::Create(context_, "", b_.GetInsertBlock()->getParent()); }
+
+  void add(const std::vector<Step>& steps) {
+    for (const Step& step : steps) std::visit([this](const auto& form) { this->add(form); }, step.form);
+  }
+
+  void add(const Launch& launch) {
+    for (std::size_t k = 0; k < launch.buffers.size(); ++k)
+      b_.CreateStore(address_of(launch.buffers[k]), word(call_.arguments, k));
+    std::vector<Value*> counts;
+    Value* symbols = call_.sizes;
+    if (has_bound_symbols(launch)) {
+      counts = values_of({launch.tasks, launch.work});
+      store(plan_.kernels[launch.kernel].symbols, symbols = call_.kernel_symbols);
+    } else {
+      counts = {known_.at(launch.tasks), known_.at(launch.work)};
+    }
+    Value* result = b_.CreateCall(call_.run_step,
+                                  {kernel_of(launch), call_.arguments, symbols, counts[0], counts[1], call_.threads});
+    b_.return_if(b_.CreateIsNotNull(result), [&] { return status_of(launch, result); });
+  }
+
+  void store(const Sizes& symbols, Value* array) {
+    for (std::size_t k = 0; k < symbols.size(); ++k)
+      b_.CreateStore(b_.CreateLoad(b_.getInt64Ty(), symbols_.at(symbols[k])), word(array, k));
+  }
+
+  void add(const Repeat& repeat) {
+    const std::vector<Value*> range = values_of({repeat.begin, repeat.end});
+    Value* var = symbols_.at(repeat.var);
+    llvm::BasicBlock* head = new_block();
+    llvm::BasicBlock* body = new_block();
+    llvm::BasicBlock* after = new_block();
+    b_.CreateStore(range[0], var);
+    b_.CreateBr(head);
+    b_.SetInsertPoint(head);
+    Value* step = b_.CreateLoad(b_.getInt64Ty(), var);
+    Value* goes_on = b_.CreateICmpSLT(step, range[1]);
+    b_.CreateCondBr(repeat.condition ? b_.CreateAnd(goes_on, holds(*repeat.condition)) : goes_on, body, after);
+    b_.SetInsertPoint(body);
+    add(repeat.body);
+    b_.CreateStore(b_.CreateAdd(step, b_.getInt64(1)), var);
+    b_.CreateBr(head);
+    b_.SetInsertPoint(after);
+  }
+
+  void add(const Branch& branch) {
+    const std::array blocks{new_block(), new_block()};
+    llvm::BasicBlock* after = new_block();
+    b_.CreateCondBr(holds(branch.condition), blocks[0], blocks[1]);
+    for (std::size_t k = 0; k < blocks.size(); ++k) {
+      b_.SetInsertPoint(blocks[k]);
+      add(branch.blocks[k]);
+      b_.CreateBr(after);
+    }
+    b_.SetInsertPoint(after);
+  }
+
+  void add(const Let& let) {
+    for (std::size_t k = 0; k < let.symbols.size(); ++k)
+      b_.CreateStore(b_.CreateLoad(b_.getInt64Ty(), word(address_of(let.slot), k)), symbols_.at(let.symbols[k]));
+  }
+
+  void add(const Require& require) {
+    b_.return_if(b_.CreateIsNeg(values_of({require.guard.non_negative})[0]),
+                 [&] { return status_of(require.guard.message); });
+  }
+
+  static void add(const Reserve&) { internal_error("an object's plan has blocks"); }
+  void add(const SizeOutputs&) { store(plan_.found_symbols, passed(plan_.inputs.size() + plan_.outputs.size())); }
+
+  /// The arguments of the entry point, and what its steps share.
+  struct EntryPoint {
+    Value* buffers = nullptr;
+    Value* sizes = nullptr;
+    Value* workspace = nullptr;
+    Value* threads = nullptr;
+    llvm::Function* run_step = nullptr;
+    Value* arguments = nullptr;
+    Value* kernel_symbols = nullptr;
+  } call_;
+  /// Where each symbol's value is kept, and the sizes that the call has computed first.
+  std::unordered_map<Size, Value*, SizeHash> symbols_;
+  std::unordered_map<Size, Value*, SizeHash> known_;
   const Plan& plan_;
   const std::vector<linear::Function>& functions_;
   const std::string& name_;
@@ -218,6 +331,9 @@ std::vector<std::string> checks_of(const Plan& plan) {
   for (const Launch& launch : launches_in(plan.steps)) {
     for (std::string& message : failures_of(plan.kernels[launch.kernel])) messages.insert(std::move(message));
   }
+  for_each_step(plan.steps, [&](const Step& step) {
+    if (const auto* require = std::get_if<Require>(&step.form)) messages.insert(require->guard.message);
+  });
   return {messages.begin(), messages.end()};
 }
 

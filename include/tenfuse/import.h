@@ -21,6 +21,8 @@ struct RecordedType {
   enum class Kind : std::uint8_t {
     unknown,
     tensor,
+    /// A tensor of complex numbers, whose parts have the `dtype`.
+    complex_tensor,
     /// A tensor of a dtype or a layout that tenfuse lacks.
     other_tensor,
     integer,
@@ -41,6 +43,9 @@ struct SymbolRange {
   std::int64_t most = Size::kUnbounded;
 };
 
+/// The key of two int64s: a seed, and how many random ops have run with it.
+inline constexpr std::string_view kRandomState = "tenfuse.random";
+
 struct ImportOptions {
   /// Null for the built-in ops.
   const OpTable* ops = nullptr;
@@ -49,6 +54,8 @@ struct ImportOptions {
   std::function<SymbolRange(const std::string& symbol)> range_of;
   /// PyTorch's default dtype at the capture, where that is known.
   std::optional<DType> default_float;
+  /// What the state `kRandomState` starts from, if the program draws random numbers. Only an unguarded one may.
+  std::int64_t seed = 0;
   /// For messages that have no better place.
   std::string file;
 };

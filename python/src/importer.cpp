@@ -46,12 +46,13 @@ void make_recorded(RecordedType* self, RecordedType::Kind kind, DType dtype, con
   new (self) RecordedType(std::move(type));
 }
 
-void make_importer(Importer* self, bool guarded, nb::callable range_of, std::optional<DType> default_float) {
+void make_importer(Importer* self, bool guarded, nb::callable range_of, std::optional<DType> default_float,
+                   std::int64_t seed) {
   const auto range = [range_of = std::move(range_of)](const std::string& symbol) {
     const auto [least, most] = nb::cast<std::pair<std::int64_t, std::int64_t>>(range_of(symbol));
     return SymbolRange{least, most};
   };
-  new (self) Importer({.guarded = guarded, .range_of = range, .default_float = default_float});
+  new (self) Importer({.guarded = guarded, .range_of = range, .default_float = default_float, .seed = seed});
 }
 
 Importer::Values add_node(Importer& self, const std::string& target, const std::string& stack_trace,
@@ -76,6 +77,7 @@ Importer::Values add_node(Importer& self, const std::string& target, const std::
 
 void bind_importer(nb::module_& module) {
   module.def("has_op", [](const std::string& name) { return OpTable().contains(name); });
+  module.attr("RANDOM_STATE") = std::string(kRandomState);
   module.def("op_names", [] { return OpTable().names(); });
   module.def("kind_of", [](const std::string& target) { return Importer::kind_of(target); });
   module.def("place_of", [](const std::string& stack_trace) { return Importer::place_of(stack_trace).str(); });
@@ -83,6 +85,7 @@ void bind_importer(nb::module_& module) {
   nb::enum_<RecordedType::Kind>(module, "Kind")
       .value("UNKNOWN", RecordedType::Kind::unknown)
       .value("TENSOR", RecordedType::Kind::tensor)
+      .value("COMPLEX_TENSOR", RecordedType::Kind::complex_tensor)
       .value("OTHER_TENSOR", RecordedType::Kind::other_tensor)
       .value("INT", RecordedType::Kind::integer)
       .value("FLOAT", RecordedType::Kind::floating)
@@ -92,7 +95,7 @@ void bind_importer(nb::module_& module) {
            "strides"_a = nb::list());
   const nb::class_<Value> value(module, "Value");
   nb::class_<Importer>(module, "Importer")
-      .def("__init__", make_importer, "guarded"_a, "range_of"_a, "default_float"_a.none())
+      .def("__init__", make_importer, "guarded"_a, "range_of"_a, "default_float"_a.none(), "seed"_a)
       .def("knows", [](const Importer& self, const std::string& target) { return self.knows(target); })
       .def("input", &Importer::input)
       .def("weight",

@@ -15,6 +15,7 @@ from torch.utils._python_dispatch import is_traceable_wrapper_subclass
 
 from tenfuse._core import Error
 from tenfuse._decompositions import decompositions
+from tenfuse._offsets import without_offsets
 from tenfuse._partition import Launcher, Partition
 from tenfuse._region import IN_PARAMETER, Options
 from tenfuse._report import Fallback
@@ -52,8 +53,11 @@ def compile_graph(
     bare: list[Callable[..., Any]] = []
 
     def compile_aten(aten: GraphModule, frozen: Sequence[int] = (), real: Sequence[Any] | None = None) -> Any:
-        partition = Partition(aten, options, frozen, real)
+        plain, at_start = without_offsets(aten)
+        partition = Partition(plain, options, frozen, real)
         compiled = partition.compile(launcher)
+        if at_start:
+            compiled = _unless_shifted(at_start, compiled, aten)
         if partition.fallbacks:
             report(partition.fallbacks)
         return compiled, partition.fallbacks
@@ -86,6 +90,11 @@ def compile_graph(
     )(module, examples)
     # The wrapper costs more than a small kernel, so it goes where it has nothing to do.
     return bare[0] if bare else wrapped
+
+
+def _unless_shifted(positions: list[int], compiled: Callable[..., Any], aten: GraphModule) -> Callable[..., Any]:
+    """Dynamo does not guard on storage offsets."""
+    return lambda *args: (aten if any(args[k].storage_offset() for k in positions) else compiled)(*args)
 
 
 def _mark_inner_tensors(aten: GraphModule, examples: Sequence[Any]) -> None:

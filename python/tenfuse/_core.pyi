@@ -83,10 +83,11 @@ def place_of(stack_trace: str, /) -> str: ...
 class Kind(enum.Enum):
     UNKNOWN = 0
     TENSOR = 1
-    OTHER_TENSOR = 2
-    INT = 3
-    FLOAT = 4
-    BOOL = 5
+    COMPLEX_TENSOR = 2
+    OTHER_TENSOR = 3
+    INT = 4
+    FLOAT = 5
+    BOOL = 6
 
 # A constant, or an example and a formula.
 _Size = int | tuple[int, str]
@@ -98,9 +99,11 @@ class Recorded:
 
 class Value: ...
 
+RANDOM_STATE: str
+
 class Importer:
     def __init__(
-        self, guarded: bool, range_of: Callable[[str], tuple[int, int]], default_float: DType | None
+        self, guarded: bool, range_of: Callable[[str], tuple[int, int]], default_float: DType | None, seed: int
     ) -> None: ...
     def knows(self, target: str, /) -> bool: ...
     def input(self, name: str, type: Recorded, /) -> Value: ...

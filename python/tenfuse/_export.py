@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import os
+import re
 import tempfile
 import threading
 import zlib
@@ -82,11 +83,13 @@ class _Tracer:
         self._first: _core.Model | None = None
         self._sources: dict[Identity, tuple[str, torch.Tensor]] = {}
         self._checksums: dict[Identity, int] = {}
+        # All traces draw from one stream.
+        self._random: dict[str, torch.Tensor] = {}
 
     def watch_weights(self) -> None:
-        """Of a weight that became integers there is no copy, so a later trace needs the model's own to be unchanged."""
+        """Of weights that became integers or were stacked there is no copy, so a later trace needs them unchanged."""
         assert self._first
-        if self._quantize or "tenfuse::integer_" in str(self._first.graph):
+        if self._quantize or re.search("tenfuse::(integer|expert)_", str(self._first.graph)):
             state = stored_state(self._first)
             self._checksums = {
                 identity: _checksum(tensor) for identity, (key, tensor) in self._sources.items() if key not in state
@@ -112,7 +115,10 @@ class _Tracer:
         if is_first:
             self._first, self._sources = model, reader.sources
         # As in eager, a call changes the module's own buffer.
+        if _core.RANDOM_STATE in reader.state:
+            self._random.setdefault(_core.RANDOM_STATE, reader.state[_core.RANDOM_STATE])
         places = {key: self._place_of(key, tensor) or ({key: tensor}, key) for key, tensor in reader.state.items()}
+        places |= {key: (self._random, key) for key in self._random}
         return Compiled._of(model, self._tier, signature, places), reader
 
     def _place_of(self, key: str, tensor: torch.Tensor) -> tuple[dict[str, Any], str] | None:

@@ -17,6 +17,8 @@ from tenfuse._core import Error, Kind, Recorded
 
 DTYPES = {getattr(torch, dtype.name): dtype for dtype in _core.DType}
 
+# The dtypes of their parts.
+COMPLEX_DTYPES = {torch.complex64: _core.DType.float32, torch.complex128: _core.DType.float64}
 _MEMORY_FORMATS = (torch.contiguous_format, torch.preserve_format, torch.channels_last, torch.channels_last_3d)
 _UNBOUNDED = 2**63 - 1
 
@@ -43,6 +45,25 @@ def kind_of(node: Node) -> str:
 
 def reads_inner_tensor(node: Node) -> bool:
     return node.op == "call_function" and kind_of(node) == "export::access_subclass_inner_tensor"
+
+
+def is_dense(tensor: torch.Tensor) -> bool:
+    axes = sorted(zip(map(example_of, tensor.stride()), map(example_of, tensor.shape), strict=True))
+    reach = 1
+    for stride, size in axes:
+        if size > 1 and stride != reach:
+            return any(size == 0 for _, size in axes)
+        reach *= size
+    return True
+
+
+def attribute_of(node: Node) -> Any:
+    return operator.attrgetter(str(node.target))(node.graph.owning_module)
+
+
+def subgraphs_of(node: Node) -> list[GraphModule]:
+    attributes = [attribute_of(each) for each in node.all_input_nodes if each.op == "get_attr"]
+    return [each for each in attributes if isinstance(each, GraphModule)]
 
 
 def _stack_trace(node: Node) -> str:
@@ -104,7 +125,8 @@ class Reader:
         self._symbols: dict[str, tuple[Any, Any]] = {}
         self._sizes: dict[Any, Any] = {}
         default_float = DTYPES.get(torch.get_default_dtype())
-        self.importer = _core.Importer(guarded, functools.partial(_range_of, self._symbols), default_float)
+        self.seed = torch.initial_seed() % 2**63
+        self.importer = _core.Importer(guarded, functools.partial(_range_of, self._symbols), default_float, self.seed)
         self.values: dict[Node, Any] = {}
         # The weights of tensor subclasses, with their keys. Only the tensors inside them have values.
         self._wrappers: dict[Node, tuple[str, torch.Tensor]] = {}
@@ -126,10 +148,11 @@ class Reader:
 
     def recorded(self, example: Any) -> Recorded:
         if isinstance(example, torch.Tensor):
-            if example.dtype not in DTYPES or example.layout != torch.strided or example.is_nested:
+            dtype = DTYPES.get(example.dtype, COMPLEX_DTYPES.get(example.dtype))
+            if dtype is None or example.layout != torch.strided or example.is_nested:
                 return Recorded(Kind.OTHER_TENSOR)
             sizes, strides = ([self.size(each) for each in shape] for shape in (example.shape, example.stride()))
-            return Recorded(Kind.TENSOR, DTYPES[example.dtype], sizes, strides)
+            return Recorded(Kind.COMPLEX_TENSOR if example.is_complex() else Kind.TENSOR, dtype, sizes, strides)
         if isinstance(example, torch.SymBool | bool):
             return Recorded(Kind.BOOL)
         if isinstance(example, torch.SymInt | int):
@@ -142,6 +165,11 @@ class Reader:
     def add_weight(self, node: Node, key: str, tensor: torch.Tensor) -> None:
         if is_traceable_wrapper_subclass(tensor):
             self._wrappers[node] = key, tensor
+            return
+        if tensor.dtype in COMPLEX_DTYPES:
+            with unset_fake_temporarily():
+                self.add_weight(node, key, torch.view_as_real(tensor.resolve_conj()))
+            self.values[node] = self._add_complex("view_as_complex", [self.values[node]], tensor.dtype)
             return
         with unset_fake_temporarily():
             # The importer tells tied weights by their addresses, so it must see the model's own memory.
@@ -160,6 +188,8 @@ class Reader:
             elif reads_inner_tensor(node) and node.all_input_nodes[0] in self._wrappers:
                 key, wrapper = self._wrappers[node.all_input_nodes[0]]
                 self.add_weight(node, f"{key}.{node.args[1]}", getattr(wrapper, str(node.args[1])))
+            elif node.op == "get_attr" and node not in self.values and torch.is_tensor(attribute_of(node)):
+                self.add_weight(node, node.name, attribute_of(node))
             elif node.op == "call_function":
                 self.values[node] = self._add_op(node)
 
@@ -171,15 +201,16 @@ class Reader:
             if value in self.values:
                 return self.values[value]
             if value.op == "get_attr":
-                owner: Any = value.graph.owning_module
-                return functools.partial(self._add_subgraph, owner.get_submodule(value.target))
+                return functools.partial(self._add_subgraph, attribute_of(value))
             value = value.meta["val"]
         if isinstance(value, list | tuple):
             return [self.argument(each) for each in value]
         if isinstance(value, torch.dtype):
-            if value not in DTYPES:
+            if value not in DTYPES and value not in COMPLEX_DTYPES:
                 raise Error(f"tenfuse has no {value}")
-            return DTYPES[value]
+            return (DTYPES | COMPLEX_DTYPES)[value]
+        if isinstance(value, complex):
+            return self._add_complex("complex", [value.real, value.imag], torch.complex128)
         if isinstance(value, torch.memory_format):
             return _MEMORY_FORMATS.index(value)
         if isinstance(value, torch.device):
@@ -187,6 +218,10 @@ class Reader:
         if isinstance(value, torch.SymInt):
             return self.importer.size(self.size(value))
         return 0 if value is torch.strided else value
+
+    def _add_complex(self, op: str, arguments: list[Any], dtype: torch.dtype) -> Any:
+        result = "", Recorded(Kind.COMPLEX_TENSOR, COMPLEX_DTYPES[dtype])
+        return self.importer.add(f"torch.ops.aten.{op}.default", "", arguments, [result], False)[0]
 
     def _add_subgraph(self, body: GraphModule, operands: list[_core.Value]) -> Any:
         self.values.update(zip(body.graph.find_nodes(op="placeholder"), operands, strict=True))

@@ -1,5 +1,6 @@
 """Splits a functional ATen graph into regions for tenfuse and the ops that stay with PyTorch."""
 
+import functools
 import operator
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -7,13 +8,13 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
 import torch
-from torch._ops import OpOverload
+from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import Graph, GraphModule, Node
-from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols
 from torch.utils._pytree import tree_leaves
 
+from tenfuse import _core
 from tenfuse._core import Error, has_op
-from tenfuse._fx import DTYPES, example_of, kind_of, place_text
+from tenfuse._fx import COMPLEX_DTYPES, DTYPES, Reader, is_dense, kind_of, place_text, subgraphs_of, target_of
 from tenfuse._region import Options, Region, is_size
 from tenfuse._report import Fallback
 
@@ -29,19 +30,36 @@ _NUMBER_CHECKS = {"aten::_assert_scalar", "aten::sym_constrain_range", "aten::sy
 
 def _objection(node: Node) -> str | None:
     """Why PyTorch must run this op, where that shows without trying it."""
-    if not isinstance(node.target, OpOverload) or not has_op(kind_of(node)):
+    values = tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)])
+    tensors = [value for value in values if isinstance(value, torch.Tensor)]
+    is_complex = any(tensor.dtype in COMPLEX_DTYPES for tensor in tensors)
+    if not isinstance(node.target, OpOverload | HigherOrderOperator) or not _knows(target_of(node), is_complex):
         return "tenfuse lacks this op"
-    for value in tree_leaves([each.meta.get("val") for each in (node, *node.all_input_nodes)]):
-        if isinstance(value, torch.Tensor):
-            if value.device.type != "cpu":
-                return f"it runs on {value.device}"
-            if value.dtype not in DTYPES:
-                return f"tenfuse has no {value.dtype}"
-            if value.layout != torch.strided or value.is_neg():
-                return "a tensor is not a plain, strided one"
-            if free_unbacked_symbols(value):
-                return "a size depends on the data"
+    for tensor in tensors:
+        if tensor.device.type != "cpu":
+            return f"it runs on {tensor.device}"
+        if tensor.dtype not in DTYPES and tensor.dtype not in COMPLEX_DTYPES:
+            return f"tenfuse has no {tensor.dtype}"
+        if tensor.layout != torch.strided or tensor.is_neg():
+            return "a tensor is not a plain, strided one"
+    if kind_of(node) == "aten::mkldnn_rnn_layer" and any(user.args[1] == 3 and user.users for user in node.users):
+        return "its gradient needs PyTorch's workspace"
+    inner = (each for body in subgraphs_of(node) for each in body.graph.nodes if each.op == "call_function")
+    for each in inner:
+        if each.target is not operator.getitem and not _is_number(each) and (reason := _objection(each)):
+            return f"{kind_of(each)} in it: {reason}"
     return None
+
+
+@functools.cache
+def _knows(target: str, is_complex: bool) -> bool:
+    name = _core.kind_of(target)
+    has_meaning = is_complex or name.startswith("higher_order::") or has_op(name)
+    return has_meaning and name != "higher_order::wrap_with_autocast" and Reader(guarded=True).importer.knows(target)
+
+
+def _is_complex(node: Node) -> bool:
+    return any(torch.is_tensor(each) and each.is_complex() for each in tree_leaves(node.meta.get("val")))
 
 
 def _is_check(node: Node) -> bool:
@@ -53,16 +71,6 @@ def _is_number(node: Node) -> bool:
     return _is_check(node) or isinstance(
         node.meta.get("val"), torch.SymInt | torch.SymFloat | torch.SymBool | int | float
     )
-
-
-def _is_dense(tensor: torch.Tensor) -> bool:
-    axes = sorted(zip(map(example_of, tensor.stride()), map(example_of, tensor.shape), strict=True))
-    reach = 1
-    for stride, size in axes:
-        if size > 1 and stride != reach:
-            return any(size == 0 for _, size in axes)
-        reach *= size
-    return True
 
 
 def _is_write(node: Node) -> bool:
@@ -125,7 +133,7 @@ class Partition:
         self._objections = {node: reason for node in ops if (reason := _objection(node))}
         for root in roots.keys() & ops:
             example = root.meta.get("val")
-            if isinstance(example, torch.Tensor) and not _is_write(root) and not _is_dense(example):
+            if isinstance(example, torch.Tensor) and not _is_write(root) and not is_dense(example):
                 self._objections.setdefault(root, "its result has gaps or overlaps")
 
     @property
@@ -137,6 +145,8 @@ class Partition:
         """A function of the graph's inputs that returns its outputs."""
         while True:
             stages = self._stages()
+            if self._give_up_complex(stages):
+                continue
             regions = self._regions(stages)
             compiled = {}
             for stage, region in regions.items():
@@ -150,6 +160,18 @@ class Partition:
             return next(iter(compiled.values()))
         return self._stitch(stages, regions, compiled)
 
+    def _give_up_complex(self, stages: dict[Node, Stage]) -> bool:
+        """A complex tensor cannot enter or leave a region. Hands PyTorch the ops where one would, if any."""
+        count = len(self._objections)
+        for node in filter(_is_complex, self._module.graph.nodes):
+            ends = [each for each in (node, *node.users) if not _is_number(each)]
+            if len({stages.get(each) for each in ends}) > 1:
+                for each in ends:
+                    if each.op == "call_function":
+                        op: Any = each.args[0] if each.target is operator.getitem else each
+                        self._objections.setdefault(op, "a complex tensor passes between it and PyTorch")
+        return len(self._objections) > count
+
     def _examples_for(self, region: Region) -> list[Any] | None:
         if self._examples is None:
             return None
@@ -159,8 +181,9 @@ class Partition:
     def _blame(self, region: Region, error: Error) -> None:
         """Hands to PyTorch each op that does not compile alone, or else the whole region."""
         ops = [node for node in region.nodes if node.target is not operator.getitem]
-        guilty = {}
-        for node in ops:
+        # These cannot be tried alone, so they go first.
+        guilty = {node: str(error) for node in ops if any(map(_is_complex, (node, *node.all_input_nodes)))}
+        for node in [] if guilty else ops:
             results = [user for user in node.users if user.target is operator.getitem]
             outputs = results or ([node] if isinstance(node.meta.get("val"), torch.Tensor) else [])
             try:

@@ -63,6 +63,7 @@ class ProgramReader(Reader):
         call = program.module_call_graph[0].signature
         assert call
         arguments, result = from_spec(call.in_spec, iter(inputs)), from_spec(call.out_spec, iter(results))
+        stored[_core.RANDOM_STATE] = torch.tensor([self.seed, 0])
         self.state = {key: stored[key].detach() for key in map(self.model.key_of, self.model.state)}
         self.signature = Signature.of(arguments, list(call.forward_arg_names or []), result)
 

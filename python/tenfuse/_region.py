@@ -14,7 +14,7 @@ from torch.fx.experimental.symbolic_shapes import free_unbacked_symbols, statica
 from tenfuse import _core
 from tenfuse._compiled import linked
 from tenfuse._core import Returns, SymbolicSizeError
-from tenfuse._fx import Reader
+from tenfuse._fx import Reader, attribute_of
 
 # A region keeps this many compilations for other weights or sizes, and then drops the oldest.
 MAX_VARIANTS = 64
@@ -106,10 +106,7 @@ class Region:
         for position in self._needed_sizes([self.inputs[i] for i in positions]) if values is None else []:
             reader.add_input(self.inputs[position])
             positions.append(position)
-        for node in self._used:
-            if node.op == "get_attr":
-                reader.add_weight(node, node.name, getattr(node.graph.owning_module, str(node.target)))
-        reader.add_nodes(self.nodes)
+        reader.add_nodes([*(node for node in self._used if node.op == "get_attr"), *self.nodes])
         return reader.finish(self.outputs), positions, weights
 
     def compile(self, examples: Sequence[Any] | None) -> Callable[..., Any]:
@@ -128,7 +125,9 @@ class Region:
         hints = {symbol: symbol.xreplace(shapes.backed_var_to_val) for symbol, shapes in self._symbols().items()}
         reader = Reader(guarded=True, fixed=hints)
         for node in self._used.difference(self.nodes):
-            if not is_size(node):
+            if node.op == "get_attr":
+                reader.add_nodes([node])
+            elif not is_size(node):
                 reader.add_input(node)
         reader.add_nodes(self.nodes)
         reader.finish(self.outputs).graph.run_passes()
@@ -152,7 +151,7 @@ class Region:
             if node in values:
                 return values[node]
             if node.op == "get_attr":
-                return getattr(node.graph.owning_module, str(node.target))
+                return attribute_of(node)
             return int(node.meta["val"].node.expr.xreplace(symbols))
 
         for node in self.nodes:

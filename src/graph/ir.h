@@ -33,6 +33,9 @@ inline constexpr std::string_view kLoop = "prim::Loop";
 inline constexpr std::string_view kParam = "prim::Param";
 inline constexpr std::string_view kReturn = "prim::Return";
 
+/// The attribute that lists the symbols which a node gives their values. Such a node stays, used or not.
+inline constexpr std::string_view kDataSizes = "sizes";
+
 struct Use {
   Node* user = nullptr;
   int index = 0;
@@ -226,6 +229,9 @@ void for_each_node(const Block& block, const std::function<void(Node*)>& visit);
 /// Copies the nodes of `source` before `position`, with `arguments` for its inputs, and returns the copies of its
 /// outputs. Values from outside `source` are used as they are.
 Values inline_block(const Block& source, const Values& arguments, Node* position);
+
+/// Empty for a node without that attribute.
+Sizes data_sizes_of(const Node& node);
 
 /// The symbols that the graph's types and constants mention, in order of first appearance.
 Sizes symbols_of(const Graph& graph);

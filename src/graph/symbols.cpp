@@ -48,6 +48,11 @@ class SymbolCollector {
 
 }  // namespace
 
+Sizes data_sizes_of(const Node& node) {
+  const Constant* listed = node.attribute(kDataSizes);
+  return listed != nullptr ? listed->as_ints().value_or(Sizes()) : Sizes();
+}
+
 Sizes symbols_of(const Graph& graph) {
   SymbolCollector collector;
   for (const Value* input : graph.inputs()) collector.add(input->type());

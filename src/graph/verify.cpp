@@ -38,6 +38,10 @@ void verify_form(const Node& node) {
   if (node.is(kGetAttr) && !(node.attribute("name") && node.attribute("name")->as<std::string>())) {
     fail_at(node.place(), "prim::GetAttr: expected an attribute such as [name=\"weight\"], found none");
   }
+  if (const Constant* sizes = node.attribute(kDataSizes);
+      sizes && !(sizes->as_ints() && std::ranges::all_of(data_sizes_of(node), &Size::is_symbol))) {
+    fail_at(node.place(), "{}: expected symbols, as in [sizes=[u0]]", node.kind());
+  }
   expect_count(node, "blocks", node.blocks().size(), node.is(kIf) ? 2 : node.is(kLoop) ? 1 : 0);
   if (node.is(kIf)) verify_if(node);
   if (node.is(kLoop)) verify_loop(node);

@@ -252,6 +252,32 @@ Stmt scan_along(const Definition& definition, const Buffer& running, const std::
                        make_block({make_store(running, {}, reducer.identity), make_for(definition.axes[axis], step)}));
 }
 
+Stmt loops_of(const Routine& routine, const Buffer& result, const std::function<Access(const Access&)>& place) {
+  return make_loops(routine.rows, map_accesses(routine.body, [&](const Access& access) {
+                      const auto k = std::ranges::find(routine.parameters, access.buffer) - routine.parameters.begin();
+                      if (k == std::ssize(routine.parameters)) return access;
+                      return place({k == 0 ? result : routine.operands[k - 1], access.indices});
+                    }));
+}
+
+void for_each_symbol(const Buffer& buffer, const std::function<void(const Size&)>& visit) {
+  const std::function<void(const Sizes&)> enter = [&](const Sizes& sizes) {
+    for (const Size& size : sizes) {
+      for_each_leaf(size, [&](const Size& leaf) {
+        if (leaf.is_symbol()) visit(leaf);
+        enter(atom_of(leaf)->operands);
+      });
+    }
+  };
+  enter(buffer.sizes());
+  if (!buffer->definition) return;
+  const Definition& definition = *buffer->definition;
+  enter(inner_axes_of(definition));
+  if (const auto* update = definition.as<Update>()) enter(update->target);
+  if (const auto* routine = definition.as<Routine>()) enter(routine->sizes);
+  for_each_expr(definition, [&](const Expr& expr) { enter(expr->indices); });
+}
+
 Stmt loops_of(const Buffer& buffer) {
   const Definition& definition = *buffer->definition;
   const Sizes& axes = definition.axes;
@@ -277,6 +303,7 @@ Stmt loops_of(const Buffer& buffer) {
                        make_loops(update->inner_axes, make_store(buffer, update->target, written))});
   }
   if (const auto* routine = definition.as<Routine>()) {
+    if (routine->body) return loops_of(*routine, buffer, std::identity());
     Call call{routine->function, routine->operands, routine->sizes};
     call.buffers.insert(call.buffers.begin(), buffer);
     return make_stmt({std::move(call)});

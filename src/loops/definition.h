@@ -107,6 +107,13 @@ struct Routine {
   ExternalFunction function = nullptr;
   std::vector<Buffer> operands;
   Sizes sizes;
+  /// In place of a function: what to run for each point of `rows`, in any order. It works on `parameters`, which stand
+  /// for the result and then the operands, and mentions no other sizes than theirs and `sizes`.
+  Stmt body;
+  std::vector<Buffer> parameters;
+  Sizes rows;
+  /// Roughly the cycles for one row.
+  Size row_cycles;
 };
 
 struct Definition {
@@ -157,6 +164,12 @@ Stmt reduce_in_lanes(const Reduction& reduction, const std::string& name, LoopKi
 
 /// The loop along a scan's axis, with `store` for each result.
 Stmt scan_along(const Definition& definition, const Buffer& running, const std::function<Stmt(const Expr&)>& store);
+
+/// The loops of a routine that has a body, on the buffers that `place` gives for `result` and for its operands.
+Stmt loops_of(const Routine& routine, const Buffer& result, const std::function<Access(const Access&)>& place);
+
+/// Each symbol that the buffer's sizes or its definition mention, with repeats.
+void for_each_symbol(const Buffer& buffer, const std::function<void(const Size&)>& visit);
 
 /// The plain loops that fill a computed buffer, in the order that its definition states.
 Stmt loops_of(const Buffer& buffer);

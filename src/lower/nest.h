@@ -22,6 +22,8 @@ struct Gemm {
   /// Where the right operand is packed whole, it has these in place of the column.
   Size panel;
   Size lane;
+  /// The symbols that choose the right operand among the parts of a weight, all of which are packed.
+  Sizes selectors;
   /// The left operand's bytes have their top bit flipped, since the tile's instruction takes the other signedness.
   bool is_left_flipped = false;
 };
@@ -131,10 +133,6 @@ void gather_nests(const TensorProgram& source, const LoweringOptions& options, N
 void inline_nests(NestProgram& program, bool fuse);
 
 void hoist_strided_loads(NestProgram& program);
-
-/// Gives each launch its slots, from its list of `allocations`, and the plan its memory.
-void plan_memory(const NestProgram& program, const std::vector<std::vector<int>>& allocations,
-                 std::vector<Launch>& launches, Plan& plan);
 
 std::string to_string(const NestProgram& program);
 

@@ -2,6 +2,9 @@
 
 // A lowered graph: scheduled kernels, the order to call them in, and where every buffer lives.
 
+#include <array>
+#include <span>
+
 #include "loops/linear.h"
 #include "ops/tensor_program.h"
 #include "tenfuse/target.h"
@@ -21,6 +24,8 @@ struct Slot {
     prepared,
     /// `Plan::workspace_offsets[index]` bytes into the workspace.
     workspace,
+    /// The block of this number, whose size follows from data. A `Reserve` step comes before its uses.
+    block,
   };
 
   Kind kind = Kind::input;
@@ -43,15 +48,66 @@ struct Launch {
 
 struct Step;
 
-/// Runs `body` for each value of `var`, which is one more symbol for the kernels in it.
+/// Runs `body` with `var` at each value from `begin` to before `end`, but only while the bool at `condition` is true.
 struct Repeat {
   Size var;
+  Size begin;
+  Size end;
   std::vector<Step> body;
+  std::optional<Slot> condition;
 };
 
-struct Step {
-  std::variant<Launch, Repeat> form;
+/// Runs the first block if the bool at `condition` is true, and else the second.
+struct Branch {
+  Slot condition;
+  std::array<std::vector<Step>, 2> blocks;
 };
+
+/// Gives the symbols the int64 values at `slot`.
+struct Let {
+  Sizes symbols;
+  Slot slot;
+};
+
+/// Ends the call unless the guard holds.
+struct Require {
+  Guard guard;
+  Place place;
+};
+
+/// Makes a block at least so large. What it held is lost.
+struct Reserve {
+  Slot slot;
+  Size bytes;
+};
+
+/// All of `Plan::found_symbols` have their values, and nothing has been written to an output yet.
+struct SizeOutputs {};
+
+struct Step {
+  std::variant<Launch, Repeat, Branch, Let, Require, Reserve, SizeOutputs> form;
+};
+
+/// The lists of steps directly within a step.
+template <typename AnyStep>
+auto blocks_of(AnyStep& step) {
+  using Steps = std::span<std::conditional_t<std::is_const_v<AnyStep>, const std::vector<Step>, std::vector<Step>>>;
+  if (auto* repeat = std::get_if<Repeat>(&step.form)) return Steps(&repeat->body, 1);
+  auto* branch = std::get_if<Branch>(&step.form);
+  return branch != nullptr ? Steps(branch->blocks) : Steps();
+}
+
+/// Each step, before those within it.
+template <typename Steps, typename Visit>
+void for_each_step(Steps& steps, const Visit& visit) {
+  for (auto& step : steps) {
+    visit(step);
+    for (auto& block : blocks_of(step)) for_each_step(block, visit);
+  }
+}
+
+/// The slots that the step itself reads or writes.
+std::span<Slot> slots_of(Step& step);
 
 /// All that are in these steps, in order.
 std::vector<Launch> launches_in(const std::vector<Step>& steps);
@@ -76,8 +132,11 @@ struct Plan {
   std::vector<PlanInput> inputs;
   /// Dense, with the axes in eager's order.
   std::vector<TensorType> outputs;
-  /// Every kernel takes the values of these, in this order.
+  /// A call gives these their values. Each kernel takes them first, in this order.
   Sizes symbols;
+  /// Steps give these theirs, and the outputs' sizes mention the `found_symbols` among them.
+  Sizes bound_symbols;
+  Sizes found_symbols;
   std::vector<Guard> guards;
 
   /// Each is distinct: equal layers share one.
@@ -93,6 +152,7 @@ struct Plan {
   /// Multiples of 64.
   Sizes workspace_offsets;
   Size workspace_bytes;
+  int block_count = 0;
 
   void add_to_workspace(const Size& bytes) {
     constexpr std::int64_t kAlignment = 64;

@@ -5,6 +5,7 @@
 #include <fmt/ranges.h>
 
 #include "core/fail.h"
+#include "core/layout.h"
 #include "loops/print.h"
 #include "lower/fuse/group.h"
 
@@ -103,17 +104,78 @@ std::string slot_text(const Plan& plan, const Slot& slot) {
     case Slot::Kind::output: return fmt::format("output_{}", slot.index);
     case Slot::Kind::constant: return fmt::format("constant_{}", slot.index);
     case Slot::Kind::prepared: return fmt::format("prepared_{}", slot.index);
+    case Slot::Kind::block: return fmt::format("block_{}", slot.index);
     default: return "workspace + " + plan.workspace_offsets[slot.index].str();
   }
 }
 
-std::string launches_text(const Plan& plan, const std::vector<Launch>& launches) {
-  std::string text;
-  for (const Launch& launch : launches) {
-    std::string buffers;
-    for (const Slot& slot : launch.buffers) buffers += (buffers.empty() ? "" : ", ") + slot_text(plan, slot);
-    text += fmt::format("  {}({}){}\n", plan.kernels[launch.kernel].name, buffers, comment_for(launch.origins));
+class StepPrinter {
+ public:
+  StepPrinter(const Plan& plan, std::string indent) : plan_(plan), indent_(std::move(indent)) {}
+
+  std::string text(const std::vector<Step>& steps) const {
+    std::string all;
+    for (const Step& step : steps)
+      all += indent_ + std::visit([this](const auto& form) { return this->text(form); }, step.form);
+    return all;
   }
+
+  std::string text(const Launch& launch) const {
+    std::string buffers;
+    for (const Slot& slot : launch.buffers) buffers += (buffers.empty() ? "" : ", ") + slot_text(plan_, slot);
+    return fmt::format("{}({}){}\n", plan_.kernels[launch.kernel].name, buffers, comment_for(launch.origins));
+  }
+
+ private:
+  std::string inner(const std::vector<Step>& steps) const { return StepPrinter(plan_, indent_ + "  ").text(steps); }
+
+  std::string text(const Repeat& x) const {
+    return fmt::format("for {} in {}..{}{}:\n{}", x.var.name(), x.begin.str(), x.end.str(),
+                       x.condition ? ", while " + slot_text(plan_, *x.condition) : "", inner(x.body));
+  }
+  std::string text(const Branch& x) const {
+    return fmt::format("if {}:\n{}{}else:\n{}", slot_text(plan_, x.condition), inner(x.blocks[0]), indent_,
+                       inner(x.blocks[1]));
+  }
+  std::string text(const Let& x) const {
+    return fmt::format("let {} = {}\n", to_string(x.symbols), slot_text(plan_, x.slot));
+  }
+  static std::string text(const Require& x) { return fmt::format("require {} >= 0\n", x.guard.non_negative.str()); }
+  std::string text(const Reserve& x) const {
+    return fmt::format("reserve {} bytes in {}\n", x.bytes.str(), slot_text(plan_, x.slot));
+  }
+  static std::string text(const SizeOutputs&) { return "size the outputs\n"; }
+
+  const Plan& plan_;
+  std::string indent_;
+};
+
+std::string block_text(const TensorProgram& program, DefinitionPrinter& printer, const std::string& indent) {
+  std::string text;
+  const auto line = [&](const std::string& words) { text += indent + words + "\n"; };
+  const auto names = [&](const std::vector<Buffer>& buffers) {
+    std::vector<std::string> all;
+    for (const Buffer& buffer : buffers) all.push_back(printer.named(buffer).name());
+    return fmt::format("{}", fmt::join(all, ", "));
+  };
+  for (const auto& [buffer, origin] : program.stages)
+    line(printer.line(buffer, *buffer->definition) + comment_for({origin}));
+  for (const Control& control : program.controls) {
+    if (const auto* binding = std::get_if<Binding>(&control.form)) {
+      line(fmt::format("let {} = {}", to_string(binding->symbols), names({binding->values})));
+    } else if (const auto* branches = std::get_if<Branches>(&control.form)) {
+      line(fmt::format("{} = if {}:", names(branches->results), names({branches->condition})));
+      text += block_text(branches->blocks[0], printer, indent + "  ");
+      line("else:");
+      text += block_text(branches->blocks[1], printer, indent + "  ");
+    } else if (const auto* loop = std::get_if<Recurrence>(&control.form)) {
+      line(fmt::format("for {} in 0..{}, from {}:", loop->counter.name(), loop->count.str(), names(loop->initial)));
+      text += block_text(*loop->body, printer, indent + "  ");
+    }
+  }
+  for (const auto& [input, value] : program.write_backs)
+    line(fmt::format("write {} to {}", names({value}), program.inputs[input].name));
+  for (const ProgramOutput& output : program.outputs) line("return " + names({output.buffer}));
   return text;
 }
 
@@ -121,14 +183,7 @@ std::string launches_text(const Plan& plan, const std::vector<Launch>& launches)
 
 std::string to_string(const TensorProgram& program) {
   DefinitionPrinter printer;
-  std::string text;
-  for (const auto& [buffer, origin] : program.stages)
-    text += printer.line(buffer, *buffer->definition) + comment_for({origin}) + "\n";
-  for (const auto& [input, value] : program.write_backs)
-    text += fmt::format("write {} to {}\n", printer.named(value).name(), program.inputs[input].name);
-  for (const ProgramOutput& output : program.outputs)
-    text += fmt::format("return {}\n", printer.named(output.buffer).name());
-  return text;
+  return block_text(program, printer, "");
 }
 
 std::string to_string(const NestProgram& program) {
@@ -169,9 +224,11 @@ std::string to_string(const NestProgram& program, const std::vector<Group>& grou
 std::string to_string(const Plan& plan) {
   std::string text;
   for (const Kernel& kernel : plan.kernels) text += to_string(kernel) + "\n";
-  if (!plan.setup.empty()) text += "setup:\n" + launches_text(plan, plan.setup);
+  const StepPrinter printer(plan, "  ");
+  if (!plan.setup.empty()) text += "setup:\n";
+  for (const Launch& launch : plan.setup) text += "  " + printer.text(launch);
   return text + fmt::format("call, with {} bytes of workspace:\n", plan.workspace_bytes.str()) +
-         launches_text(plan, launches_in(plan.steps));
+         printer.text(plan.steps);
 }
 
 }  // namespace tenfuse

@@ -153,7 +153,8 @@ class NestLowering {
     if (loop != nullptr) {
       Sizes inside = symbols;
       inside.push_back(loop->var);
-      return {{Repeat{loop->var, steps_of(loop->body, inside)}}};
+      plan_.bound_symbols.push_back(loop->var);
+      return {{Repeat{loop->var, loop->var.begin(), loop->var.end(), steps_of(loop->body, inside)}}};
     }
     std::vector<Step> steps;
     for (const Stmt& child : as<Block>(stmt)->stmts)

@@ -9,6 +9,13 @@
 namespace tenfuse::ops {
 namespace {
 
+/// Sizes from data are named u0, u1 and so on, as in PyTorch.
+bool is_input_size(const Size& size) {
+  if (!size.is_symbol()) return false;
+  const std::string& name = size.name();
+  return name.size() < 2 || name[0] != 'u' || name.find_first_not_of("0123456789", 1) != std::string::npos;
+}
+
 /// Eager lets a negative number wrap into a uint8, and infinities and NaN into any float.
 bool fits(double number, DType dtype) {
   if (dtype == DType::boolean || dtype == DType::float64) return true;
@@ -112,7 +119,7 @@ void Call::guard_le(const Size& a, const Size& b, const std::string& fault) cons
 }
 
 void Call::guard_equal(const Size& a, const Size& b, const std::string& fault) const {
-  if ((a.is_symbol() && b.is_constant()) || (b.is_symbol() && a.is_constant())) {
+  if ((is_input_size(a) && b.is_constant()) || (is_input_size(b) && a.is_constant())) {
     fail_on_symbol(
         message("{}; the symbolic size {} would have to be {}", fault, a.is_symbol() ? a : b, a.is_symbol() ? b : a));
   }
@@ -129,6 +136,40 @@ void Call::require_sizes(const Buffer& x, const Sizes& sizes, const char* what) 
 
 Expr Call::check(const Expr& value, const Expr& ok, std::string_view fault) const {
   return checked(value, ok, message("{}: {}", name_, fault));
+}
+
+Size Call::size_from_data(const Expr& value, std::int64_t least, const Size& most) const {
+  auto& [symbols, new_name] = context_->data_sizes;
+  if (context_->data_sizes_used == symbols.size()) {
+    expect(new_name != nullptr, "a size of its result depends on the data, and has no name yet");
+    const std::int64_t high = interval_of(most).high;
+    symbols.push_back(Size::symbol(new_name(), least, high == Size::kUnbounded ? high : high + 1));
+  }
+  const Size& symbol = symbols[context_->data_sizes_used++];
+  context_->controls.push_back({Binding{{symbol}, filled({1}, cast(DType::int64, value))}});
+  // A stated symbol may have a wider range than the op relies on.
+  if (least != -Size::kUnbounded) require_le(least, symbol, "a size from the data must be at least {}", least);
+  return symbol;
+}
+
+void Call::bind(Sizes symbols, const Buffer& values) const {
+  context_->controls.push_back({Binding{std::move(symbols), values, true}});
+}
+
+std::vector<Buffer> Call::repeat(const Size& count, const std::vector<Buffer>& initial, const Step& step) const {
+  Recurrence loop{Size::symbol("loop.step", 0, count), count, {}, std::make_shared<TensorProgram>()};
+  std::vector<Buffer> values;
+  for (const Buffer& first : initial) {
+    const Buffer& value = values.emplace_back(first.name(), first.dtype(), first.sizes());
+    loop.initial.push_back(restrided(first, value.strides()));
+    loop.body->inputs.push_back({value.name(), TensorValue{value}.type(), value});
+  }
+  std::vector<Control> outer = std::exchange(context_->controls, {});
+  for (const Buffer& next : step(loop.counter, values))
+    loop.body->write_backs.push_back({static_cast<int>(loop.body->write_backs.size()), next});
+  loop.body->controls = std::exchange(context_->controls, std::move(outer));
+  context_->controls.push_back({std::move(loop)});
+  return values;
 }
 
 Value Call::invoke(std::string_view op, const Values& arguments) const {

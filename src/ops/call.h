@@ -12,12 +12,22 @@ namespace tenfuse::ops {
 
 struct Schema;
 
+/// The symbols for the sizes that a node learns from data, in the order in which its op asks for them.
+struct DataSizes {
+  Sizes symbols;
+  /// Names a further one. Without it, an op that needs more is refused.
+  std::function<std::string()> new_name;
+};
+
 /// What an op shares with the ops that it is made of.
 struct Context {
   /// As `torch.get_default_dtype()`.
   DType default_float = DType::float32;
   bool used_default_float = false;
   std::vector<Guard> guards;
+  DataSizes data_sizes;
+  std::size_t data_sizes_used = 0;
+  std::vector<Control> controls;
 };
 
 /// How an op's first operand's strides matter, beyond the strides of its results.
@@ -87,6 +97,17 @@ class Call {
 
   /// `value`, with a run-time error that names this op wherever `ok` is false.
   Expr check(const Expr& value, const Expr& ok, std::string_view fault) const;
+
+  /// An int64 that is known only at the call, as a size from `least` to `most`. A call with another value is refused.
+  Size size_from_data(const Expr& value, std::int64_t least = 0, const Size& most = Size::kUnbounded) const;
+  /// For sizes that no result shows. See `Binding::is_bounded`.
+  void bind(Sizes symbols, const Buffer& values) const;
+  /// The last of the values that start as `initial`, and that `step` makes anew `count` times. No guard may mention the
+  /// counter.
+  using Step = std::function<std::vector<Buffer>(const Size& counter, const std::vector<Buffer>& values)>;
+  std::vector<Buffer> repeat(const Size& count, const std::vector<Buffer>& initial, const Step& step) const;
+  /// Refuses every call that comes here.
+  void refuse_calls(const std::string& fault) const { context_->guards.push_back({-1, fault}); }
 
   /// The result of a built-in op that this one is made of.
   Value invoke(std::string_view op, const Values& arguments) const;

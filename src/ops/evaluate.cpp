@@ -17,9 +17,9 @@ Value written(const Call& call, const Value& result) {
 }
 
 Evaluation evaluate_once(const Entry& entry, std::string_view name, std::span<const Value> arguments, bool in_place,
-                         DType default_float) {
+                         Context context) {
   Evaluation evaluation;
-  Context context{default_float};
+
   Call call(name, entry.schema(), complete(entry.schema(), arguments), context);
   Value result = apply_entry(entry, call);
   const bool is_view = entry.kind() == Kind::view;
@@ -29,6 +29,8 @@ Evaluation evaluate_once(const Entry& entry, std::string_view name, std::span<co
   evaluation.stride_use = call.stride_use();
   evaluation.used_default_float = context.used_default_float;
   evaluation.guards = std::move(context.guards);
+  evaluation.controls = std::move(context.controls);
+  evaluation.data_sizes = std::move(context.data_sizes.symbols);
   if (entry.kind() == Kind::assertion) {
     if (const auto* check = result.as<TensorValue>()) evaluation.check = check->buffer;
   } else if (entry.schema().results == 1) {
@@ -60,17 +62,18 @@ std::vector<Values> other_readings(std::span<const Value> arguments) {
 }  // namespace
 
 Evaluation evaluate(const OpTable& table, std::string_view name, std::span<const Value> arguments,
-                    std::optional<DType> annotated) {
+                    std::optional<DType> annotated, const DataSizes& data_sizes) {
   const auto twin = pure_twin(table, name);
   const Overloads overloads = TableAccess::overloads(table, twin ? *twin : name);
   try {
     expect(!overloads.empty(), "unknown op; docs/ops.md lists those that are supported");
     const Entry& entry = pick_overload(overloads, arguments);
-    const DType default_float = annotated && is_float(*annotated) ? *annotated : DType::float32;
-    Evaluation evaluation = evaluate_once(entry, name, arguments, twin.has_value(), default_float);
+    const Context context{.default_float = annotated && is_float(*annotated) ? *annotated : DType::float32,
+                          .data_sizes = data_sizes};
+    Evaluation evaluation = evaluate_once(entry, name, arguments, twin.has_value(), context);
     if (!annotated || gives(evaluation, *annotated)) return evaluation;
     for (const Values& reading : other_readings(arguments)) {
-      Evaluation other = evaluate_once(entry, name, reading, twin.has_value(), default_float);
+      Evaluation other = evaluate_once(entry, name, reading, twin.has_value(), context);
       if (gives(other, *annotated)) return other;
     }
     return evaluation;

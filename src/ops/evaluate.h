@@ -31,6 +31,10 @@ struct Evaluation {
   std::vector<Guard> guards;
   /// Of an assertion that no guard can state: see `TensorProgram::checks`.
   Buffer check;
+  /// Its bindings and loops. The body of such a loop does not list its stages.
+  std::vector<Control> controls;
+  /// Those that were given, and the new ones.
+  Sizes data_sizes;
 };
 
 /// Picks the overload by the arguments' types; trailing defaults may be left out. Throws `Error`, with a message that
@@ -44,12 +48,12 @@ struct Evaluation {
 /// `aten::__is__`, `prim::NumToTensor`, `aten::Int`, `prim::dtype`...) and `prim::ListConstruct` and `TupleConstruct`,
 /// but nothing with attributes or blocks, no unpacking, and nothing that changes a list.
 Evaluation evaluate(const OpTable& table, std::string_view name, std::span<const Value> arguments,
-                    std::optional<DType> annotated = std::nullopt);
+                    std::optional<DType> annotated = std::nullopt, const DataSizes& data_sizes = {});
 
 /// Throws `Error` for a weight that has no values.
 Value value_of(const ir::Constant& constant, bool is_number = false);
 
-/// The meaning of a graph with typed inputs and no blocks, whose only impure nodes are final
+/// The meaning of a graph with typed inputs and blocks, whose only impure nodes are final
 /// `aten::copy_(%input, %new)` write-backs. Outputs are flattened; a number becomes a 0-d tensor, and None is left out.
 /// Throws `Error` at the place of the first node that has no meaning.
 TensorProgram program_of(const ir::Graph& graph, const OpTable& table);

@@ -20,16 +20,36 @@ Indices::Indices(const Call& call, const Buffer& given, Size size, Negative nega
   safe_ = pointwise("index", i, call.check(select(ok, index, 0), ok, "an index is out of range"), strides_like(given));
 }
 
-TensorIndex::TensorIndex(const Call& call, const Buffer& x, const std::vector<Buffer>& given)
-    : x_(x), given_(given), indices_(x.rank()) {
+namespace {
+
+/// With the positions of its true elements in place of each mask, one list for each of its axes.
+std::vector<Buffer> without_masks(const Call& call, const Buffer& x, const std::vector<Buffer>& given) {
+  std::vector<Buffer> indices;
+  for (const Buffer& index : given) {
+    if (!index.defined() || (index.dtype() != DType::boolean && index.dtype() != DType::uint8)) {
+      indices.push_back(index);
+      continue;
+    }
+    const int first = static_cast<int>(indices.size());
+    expect(index.rank() > 0 && first + index.rank() <= x.rank(), "a mask of sizes {} does not fit the sizes {}",
+           index.sizes(), x.sizes());
+    call.require_sizes(index, part(x.sizes(), first, first + index.rank()), "the mask");
+    const Buffer positions = call.apply("aten::nonzero", {index});
+    for (int axis = 0; axis < index.rank(); ++axis) indices.push_back(select(positions, 1, axis));
+  }
+  return indices;
+}
+
+}  // namespace
+
+TensorIndex::TensorIndex(const Call& call, const Buffer& x, const std::vector<Buffer>& indices)
+    : x_(x), given_(without_masks(call, x, indices)), indices_(x.rank()) {
+  const std::vector<Buffer>& given = given_;
   expect(std::ssize(given) <= x.rank(), "{} indices are too many for the sizes {}", given.size(), x.sizes());
   Sizes picked;
   std::vector<int> axes;
   for (int axis = 0; axis < std::ssize(given); ++axis) {
     if (!given[axis].defined()) continue;
-    expect(
-        given[axis].dtype() != DType::boolean && given[axis].dtype() != DType::uint8,
-        "a mask is not supported as an index, since the number of elements would depend on the data; use torch.where");
     picked = broadcast(call, picked, given[axis].sizes());
     axes.push_back(axis);
   }

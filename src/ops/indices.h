@@ -27,8 +27,8 @@ class Indices {
 /// What `x[i, :, j]` addresses, for tensors `i` and `j`.
 class TensorIndex {
  public:
-  /// An undefined buffer among `given` stands for a whole axis.
-  TensorIndex(const Call& call, const Buffer& x, const std::vector<Buffer>& given);
+  /// An undefined buffer among `indices` stands for a whole axis, and a mask for as many as it has.
+  TensorIndex(const Call& call, const Buffer& x, const std::vector<Buffer>& indices);
 
   /// Of the elements that are picked.
   const Sizes& sizes() const { return sizes_; }

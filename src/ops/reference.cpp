@@ -2,6 +2,7 @@
 
 #include <unordered_map>
 
+#include "core/interrupt.h"
 #include "loops/walk.h"
 #include "ops/build.h"
 
@@ -15,16 +16,8 @@ class Runner {
   std::vector<Tensor> run(const std::vector<Tensor>& inputs) {
     bind_symbols(inputs);
     for (std::size_t k = 0; k < inputs.size(); ++k) bind_input(program_.inputs[k], inputs[k]);
-    for (const Guard& guard : program_.guards) {
-      if (value_of(guard.non_negative) < 0) throw Error(guard.message);
-    }
-
-    std::vector<Buffer> roots;
-    for (const ProgramOutput& output : program_.outputs) roots.push_back(output.buffer);
-    for (const WriteBack& write : program_.write_backs) roots.push_back(write.value);
-    std::vector<Buffer> wanted = program_.checks;
-    wanted.insert(wanted.end(), roots.begin(), roots.end());
-    compute_all(wanted);
+    for (const Guard& guard : program_.guards) run(guard);
+    const std::vector<Buffer> roots = run_block(program_);
 
     std::vector<Tensor> results;
     for (const Buffer& root : roots) results.push_back(copy_of(root, dense_strides_of(root)));
@@ -40,6 +33,67 @@ class Runner {
   }
 
  private:
+  /// Leaves the outputs and the new values in memory, and returns those.
+  std::vector<Buffer> run_block(const TensorProgram& block) {
+    for (const Control& control : block.controls) {
+      compute_all(control.checks);
+      std::visit([this](const auto& form) { run(form); }, control.form);
+    }
+    std::vector<Buffer> roots;
+    for (const ProgramOutput& output : block.outputs) roots.push_back(output.buffer);
+    for (const WriteBack& write : block.write_backs) roots.push_back(write.value);
+    std::vector<Buffer> wanted = block.checks;
+    wanted.insert(wanted.end(), roots.begin(), roots.end());
+    compute_all(wanted);
+    return roots;
+  }
+
+  void run(const Guard& guard) const {
+    if (value_of(guard.non_negative) < 0) throw Error(guard.message);
+  }
+
+  void run(const Binding& binding) {
+    compute_all({binding.values});
+    const Tensor values = tensor_of(binding.values).contiguous();
+    for (std::size_t k = 0; k < binding.symbols.size(); ++k) set(binding.symbols[k], values.data_as<std::int64_t>()[k]);
+  }
+
+  void run(const Branches& branches) {
+    const TensorProgram& block = branches.blocks[holds(branches.condition) ? 0 : 1];
+    const std::vector<Buffer> outputs = run_block(block);
+    for (std::size_t k = 0; k < outputs.size(); ++k) memory_[branches.results[k]] = tensor_of(outputs[k]);
+    forget(block);
+  }
+
+  void run(const Recurrence& loop) {
+    const TensorProgram& body = *loop.body;
+    compute_all(loop.initial);
+    for (std::size_t k = 0; k < body.inputs.size(); ++k) memory_[body.inputs[k].buffer] = tensor_of(loop.initial[k]);
+    const std::int64_t count = value_of(loop.count);
+    for (std::int64_t step = 0; step < count && (!loop.has_condition || holds(body.inputs[0].buffer)); ++step) {
+      poll_interrupt();
+      set(loop.counter, step);
+      std::vector<Tensor> next;
+      for (const Buffer& value : run_block(body)) next.push_back(tensor_of(value));
+      for (std::size_t k = 0; k < next.size(); ++k) memory_[body.inputs[body.write_backs[k].input].buffer] = next[k];
+      forget(body);
+    }
+  }
+
+  bool holds(const Buffer& condition) {
+    compute_all({condition});
+    return tensor_of(condition).at(0) != 0;
+  }
+
+  void set(const Size& symbol, std::int64_t value) {
+    std::erase_if(symbols_, [&](const auto& entry) { return entry.first == symbol; });
+    symbols_.emplace_back(symbol, value);
+  }
+
+  void forget(const TensorProgram& block) {
+    for (const Stage& stage : block.stages) memory_.erase(stage.buffer);
+  }
+
   std::int64_t value_of(const Size& size) const {
     const Size value = substitute(size, symbols_);
     expect(value.is_constant(), "the inputs do not tell the size {}", value);
@@ -105,7 +159,7 @@ class Runner {
   }
 
   void compute_all(const std::vector<Buffer>& roots) {
-    const std::vector<Buffer> order = topological_order(roots);
+    const std::vector<Buffer> order = topological_order(roots, [&](const Buffer& x) { return memory_.contains(x); });
     std::unordered_map<Buffer, int, BufferHash> uses;
     for (const Buffer& root : roots) ++uses[root];
     for (const Buffer& buffer : order) {
@@ -115,13 +169,14 @@ class Runner {
     for (const Buffer& buffer : order) {
       if (!buffer->definition) continue;
       const std::vector<Buffer> producers = reads_of(*buffer->definition);
-      if (const auto* routine = buffer->definition->as<Routine>()) {
+      if (const auto* routine = buffer->definition->as<Routine>(); routine != nullptr && !routine->body) {
         call_external(buffer, *routine);
       } else {
         interpret(buffer, producers);
       }
       for (const Buffer& producer : producers) {
-        if (--uses[producer] == 0) memory_.erase(producer);
+        // After a control, any stage may be needed again.
+        if (--uses[producer] == 0 && program_.controls.empty() && producer->definition) memory_.erase(producer);
       }
     }
   }

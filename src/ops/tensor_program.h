@@ -47,6 +47,44 @@ struct Stage {
   Origin origin;
 };
 
+struct TensorProgram;
+
+/// From here on, each symbol has the value of its element of `values`, which are int64.
+struct Binding {
+  Sizes symbols;
+  Buffer values;
+  /// The values are sure to lie in the symbols' ranges, and memory for the largest is no waste.
+  bool is_bounded = false;
+};
+
+/// Runs the first block where the 0-d `condition` is true, and else the second. Their outputs become `results`. A size
+/// in which they differ is a symbol, which each binds last.
+struct Branches {
+  Buffer condition;
+  std::vector<TensorProgram> blocks;
+  std::vector<Buffer> results;
+};
+
+/// Runs `body` for each `counter` from 0 to below `count`. Its inputs start as `initial`, its write-backs change them,
+/// and after the loop they stand for their last values.
+struct Recurrence {
+  Size counter;
+  Size count;
+  std::vector<Buffer> initial;
+  std::shared_ptr<TensorProgram> body;
+  /// The first input is a 0-d bool, and the loop ends once that is false.
+  bool has_condition = false;
+};
+
+/// What cannot be told by stages alone. A guard is here if only part of a call needs it, or it mentions a bound symbol.
+struct Control {
+  std::variant<Guard, Binding, Branches, Recurrence> form;
+  Origin origin;
+  /// As `TensorProgram::checks`, to be run before it.
+  std::vector<Buffer> checks;
+};
+
+/// A whole graph, or a block of one. A block's stages may read those of the programs around it.
 struct TensorProgram {
   TensorProgram() = default;
   TensorProgram(const TensorProgram&) = default;
@@ -58,6 +96,7 @@ struct TensorProgram {
     outputs.clear();
     write_backs.clear();
     checks.clear();
+    controls.clear();
     while (!stages.empty()) stages.pop_back();
   }
 
@@ -72,6 +111,8 @@ struct TensorProgram {
   /// The symbols in the inputs, in order of first appearance.
   Sizes symbols;
   std::vector<Guard> guards;
+  /// In order. A stage may be computed at any time after those that it depends on.
+  std::vector<Control> controls;
 };
 
 }  // namespace tenfuse

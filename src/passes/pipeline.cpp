@@ -3,6 +3,7 @@
 #include "passes/driver.h"
 #include "passes/optimize/fold_batch_norm.h"
 #include "passes/optimize/fold_constants.h"
+#include "passes/optimize/stack_experts.h"
 #include "passes/prepare/check_compilable.h"
 #include "passes/prepare/containers.h"
 #include "passes/prepare/functionalize.h"
@@ -68,6 +69,7 @@ bool optimize(Graph& graph, const PassOptions& options, Quantize format) {
   // Before merge-linears, which looks for layers that read the same value.
   driver.run("cse", cse);
   driver.run("fuse-attention", fuse_attention);
+  driver.run("stack-experts", stack_experts);
   driver.run("fuse-dequantize", fuse_dequantize);
   driver.run("fold-batch-norm", [&] { return fold_batch_norm_sparingly(graph, options); });
   // Before merge-linears: a weight is rounded best on its own.

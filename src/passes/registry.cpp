@@ -2,6 +2,7 @@
 
 #include "graph/spelling.h"
 #include "passes/driver.h"
+#include "passes/optimize/stack_experts.h"
 
 namespace tenfuse {
 namespace {
@@ -97,6 +98,8 @@ constexpr Entry kPasses[] = {
     {{"fold-batch-norm", "", "Fold a batch norm into the constant weight before it"}, plain<fold_batch_norm>},
     {{"fuse-dequantize", "", "Multiply the integers where a layer's input and weight are both dequantized"},
      plain<fuse_dequantize>},
+    {{"stack-experts", "", "Give the experts of a grouped product one weight, to be packed and quantized"},
+     plain<stack_experts>},
     {{"quantize", "=int8|int4", "Round the constant weights of the layers where that pays"}, run_quantize},
     {{"winograd", "", "Compute wide 3x3 convolutions with fewer multiplications"}, plain<winograd>},
 };

@@ -11,7 +11,7 @@ TEST(Gathering, PicksAlongEachAxis) {
   EXPECT_TRUE(holds(run("aten::embedding", {counting({3, 2}), row(int32, {2, 0})}), float32, {2, 2}, {4, 5, 0, 1}));
   EXPECT_TRUE(
       holds(run("aten::gather", {counting({2, 3}), 1, tensor(int64, {2, 1}, {2, 0})}), float32, {2, 1}, {2, 3}));
-  EXPECT_TRUE(refuses("aten::index", {x, list({row(boolean, {1, 0})})}, "torch.where"));
+  EXPECT_TRUE(refuses("aten::index", {x, list({row(boolean, {1, 0})})}, "depends on the data"));
 }
 
 TEST(Indices, OutOfRangeIsAnErrorThatNamesTheOp) {

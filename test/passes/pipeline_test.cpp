@@ -96,15 +96,16 @@ TEST(Scripts, WhatIsMissingIsNamed) {
       HasSubstr(".inlined_graph"));
 }
 
-TEST(Scripts, ControlFlowOnDataIsRefusedAtItsLine) {
+TEST(Scripts, WhatBlocksCannotPassOnIsRefusedAtTheirLine) {
+  EXPECT_THAT(
+      refusal("",
+              "graph(%x : Float()): %c : bool = aten::Bool(%x)\n%y = prim::If(%c) block0(): %a = aten::to(%x, 4) "
+              "-> (%a) block1(): -> (%x) return (%y)"),
+      HasSubstr("g.ir:2:1: prim::If: the branches give Long"));
   EXPECT_THAT(refusal("",
-                      "graph(%x : Float()): %c : bool = aten::Bool(%x)\n%y = prim::If(%c) block0(): %a = aten::neg(%x) "
-                      "-> (%a) block1(): -> (%x) return (%y)"),
-              HasSubstr("g.ir:2:1: prim::If: the condition is not known"));
-  EXPECT_THAT(refusal("",
-                      "graph(%x : Float(), %n : int):\n%y = prim::Loop(%n, True, %x) block0(%i, %a): %b = "
-                      "aten::neg(%a) -> (True, %b) return (%y)"),
-              HasSubstr("g.ir:2:1: prim::Loop: the number of iterations is not known"));
+                      "graph(%x : Float(1), %n : int):\n%y = prim::Loop(%n, True, %x) block0(%i, %a): %b = "
+                      "aten::cat([%a, %a]) -> (True, %b) return (%y)"),
+              HasSubstr("g.ir:2:1: prim::Loop: %a comes in as Float(1"));
 }
 
 TEST(Scripts, AnExceptionThatIsAlwaysRaisedIsAnError) {
@@ -122,7 +123,7 @@ TEST(Scripts, GrowthPastALimitIsRefused) {
     return "graph(%x : Float(1)): %y = prim::Loop(9223372036854775807, True, [%x]) block0(%i : int, %l : Tensor[]): " +
            body + " %again = aten::ge(%i, 0) -> (%again, %m) return (%y)";
   };
-  EXPECT_THAT(refusal("", looping("%m : Tensor[] = aten::list(%l)")), HasSubstr("unrolls at most 200000 nodes"));
+  EXPECT_THAT(refusal("", looping("%m : Tensor[] = aten::list(%l)")), HasSubstr("only tensors and numbers"));
   EXPECT_THAT(refusal("", looping("%m : Tensor[] = aten::add(%l, %l)")), HasSubstr("at most 100000 values"));
   EXPECT_THAT(refusal("", looping("%m = prim::TupleConstruct(%l, %l)")), HasSubstr("at most 100000 values"));
   EXPECT_THAT(refusal("", looping("%m = prim::TupleConstruct(%l)")), HasSubstr("at most 200 deep"));

@@ -151,8 +151,6 @@ TEST(FoldConstants, LeavesALoopPastTheLimit) {
       "graph(%x : Tensor):\n %y = prim::Loop(1000000000, True, %x) block0(%i, %a): %b = aten::neg(%a) -> (True, %b) "
       "return (%y)";
   check_unchanged("fold-constants", text);
-  EXPECT_THAT(refusal("", text, {.examples = {{"x", Tensor::of(DType::float32, {1}, {1})}}}),
-              HasSubstr("g.ir:2:2: prim::Loop has no lowering, and fold-constants unrolls at most 200000"));
 }
 
 TEST(FoldConstants, DoesNotTrustAListThatAnUndecidedBranchChanges) {

@@ -55,18 +55,19 @@ Results run_op_by_op(const RandomGraph& source, MathLibrary math) {
 }
 
 Results run_compiled(const RandomGraph& source, const CompiledGraph& compiled, int threads) {
+  const std::vector<Tensor> inputs = source.input_tensors();
+  if (!source.data_sizes.empty()) return results_of(compiled(inputs, threads), inputs);
   std::vector<Tensor> outputs;
   for (const TensorType& type : compiled.outputs()) {
     outputs.push_back(guarded_tensor(type.dtype, source.shape_of(type.sizes), source.shape_of(type.strides)));
     Random random(0);
     fill(outputs.back(), {}, random);
   }
-  const std::vector<Tensor> inputs = source.input_tensors();
   compiled.call_into(inputs, outputs, threads);
   return results_of(outputs, inputs);
 }
 
-Results run_object_file(const RandomGraph& source, const CompiledGraph& compiled) {
+Results run_object_file(const RandomGraph& source, const CompiledGraph& compiled, const Results& like) {
   const std::string stem = std::filesystem::temp_directory_path() / fmt::format("tenfuse-fuzz-{}", getpid());
   compile_object(source.graph(), "model", Target::named(""), options_for(Backend::llvm)).save(stem + ".o");
   // NOLINTNEXTLINE(bugprone-command-processor)
@@ -88,15 +89,18 @@ Results run_object_file(const RandomGraph& source, const CompiledGraph& compiled
     inputs.emplace_back(guarded_tensor(input.dtype(), input.sizes())).copy_from(input);
     buffers.push_back(inputs.back().data());
   }
-  for (const TensorType& type : compiled.outputs()) {
-    buffers.push_back(outputs.emplace_back(guarded_tensor(type.dtype, source.shape_of(type.sizes))).data());
-  }
+  for (std::size_t k = 0; k < compiled.outputs().size(); ++k)
+    buffers.push_back(outputs.emplace_back(guarded_tensor(like[k].dtype(), like[k].sizes())).data());
+  // Only a graph with sizes from data reads these, and the capacity.
+  Shape found_sizes(64);
+  buffers.push_back(found_sizes.data());
   Substitution ints;
   for (std::size_t k = 0; k < inputs.size(); ++k) {
     if (const auto& symbol = compiled.inputs()[k].value) ints.emplace_back(*symbol, *inputs[k].data_as<std::int64_t>());
   }
   Shape sizes;
   for (const Size& symbol : compiled.symbols()) sizes.push_back(source.shape_of({substitute(symbol, ints)})[0]);
+  sizes.push_back(1 << 18);
   const Tensor workspace = guarded_tensor(DType::uint8, {ceil_div(bytes(sizes.data()), 64).constant() * 64});
   if (const int code = call(buffers.data(), sizes.data(), workspace.data(), nullptr)) fail("it returned {}", code);
   return results_of(outputs, inputs);
@@ -128,6 +132,7 @@ RandomGraph without_dead_nodes(RandomGraph graph) {
 /// Graphs with one output fewer, with an earlier output, or with inputs in the place of one node.
 std::vector<RandomGraph> smaller_than(const RandomGraph& graph) {
   std::vector<RandomGraph> candidates;
+  if (graph.control != RandomGraph::Control::none) candidates.emplace_back(graph).control = RandomGraph::Control::none;
   for (std::size_t k = 0; k < graph.nodes.size(); ++k) {
     for (const int result : graph.nodes[k].results) {
       if (graph.outputs == std::vector{result} || graph.nodes[k].results.front() + 2 < result) continue;
@@ -139,7 +144,7 @@ std::vector<RandomGraph> smaller_than(const RandomGraph& graph) {
   for (std::size_t k = 0; graph.outputs.size() > 1 && k < graph.outputs.size(); ++k) {
     std::erase(candidates.emplace_back(graph).outputs, graph.outputs[k]);
   }
-  for (std::size_t k = 0; k < graph.nodes.size(); ++k) {
+  for (std::size_t k = 0; k + (graph.data_sizes.empty() ? 0 : 1) < graph.nodes.size(); ++k) {
     RandomGraph& cut = candidates.emplace_back(graph);
     for (const int result : graph.nodes[k].results) cut.variables[result].source = RandomGraph::Source::input;
     cut.nodes.erase(cut.nodes.begin() + k);
@@ -182,7 +187,9 @@ Verdict check_graph(const RandomGraph& graph, std::uint64_t llvm_every) {
     way = "llvm";
     if (graph.seed % llvm_every == 0) expect_alike(run_on(Backend::llvm, true), interpreted, true);
     way = "object file";
-    if (graph.seed % (16 * llvm_every) == 0) expect_alike(run_object_file(graph, compiled), interpreted, true);
+    const bool is_plain = graph.control == RandomGraph::Control::none && graph.data_sizes.empty();
+    if (graph.seed % ((is_plain ? 16 : 2) * llvm_every) == 0)
+      expect_alike(run_object_file(graph, compiled, interpreted), interpreted, true);
     return {};
   } catch (const std::exception& error) {
     return {Verdict::Kind::failed, fmt::format("{}: {}", way, error.what())};
@@ -190,7 +197,7 @@ Verdict check_graph(const RandomGraph& graph, std::uint64_t llvm_every) {
 }
 
 RandomGraph shrink(RandomGraph graph, const std::function<bool(const RandomGraph&)>& fails) {
-  const auto size_of = [](const RandomGraph& of) { return std::pair(of.nodes.size(), of.outputs.size()); };
+  const auto size_of = [](const RandomGraph& of) { return std::tuple(of.nodes.size(), of.outputs.size(), of.control); };
   for (bool has_shrunk = true; has_shrunk;) {
     has_shrunk = false;
     for (RandomGraph& candidate : smaller_than(graph)) {

@@ -62,7 +62,9 @@ struct OpNames {
       };
       // PyTorch could not run our own, and a packed weight is no tensor.
       const bool is_packed = name.starts_with("quantized::linear") || name.starts_with("quantized::conv");
-      if (std::ranges::none_of(overloads, is_on_tensors) || name.starts_with("tenfuse::") || is_packed) continue;
+      const bool is_ours =
+          name.starts_with("tenfuse::") || name.starts_with("complex::") || name.starts_with("random::");
+      if (std::ranges::none_of(overloads, is_on_tensors) || is_ours || is_packed) continue;
       all.push_back(name);
       if (ops::traits_of({}, name).elementwise) elementwise.push_back(name);
       if (ops::traits_of({}, name).view) views.push_back(name);
@@ -82,7 +84,8 @@ class Generator {
   RandomGraph run() && {
     RandomGraph& graph = make_.graph;
     const auto count = static_cast<std::size_t>(random().one_of({1, 2, 3, 4, 5, 6, 8, 12}));
-    while (graph.nodes.size() < count) {
+    // No operand could be drawn to fit a size from data.
+    while (graph.nodes.size() < count && graph.data_sizes.empty()) {
       const std::string op = choose_op();
       for (int attempt = 0; attempt < 6 && !try_to_add(op); ++attempt) {
       }
@@ -96,11 +99,22 @@ class Generator {
           graph.outputs.push_back(result);
       }
     }
+    const auto is_quantized = [&](int output) { return graph.variables[output].type.quantization.has_value(); };
+    if (random().percent(15) && std::ranges::none_of(graph.outputs, is_quantized)) add_control_flow();
     return std::move(graph);
   }
 
  private:
   Random& random() { return make_.random; }
+
+  void add_control_flow() {
+    RandomGraph& graph = make_.graph;
+    const bool is_loop = graph.data_sizes.empty() && random().percent(50);
+    graph.control = is_loop ? RandomGraph::Control::loop : RandomGraph::Control::branch;
+    graph.controller = static_cast<int>(graph.variables.size());
+    make_.number(is_loop ? DType::int64 : DType::boolean);
+    if (is_loop) graph.variables.back().contents = {Contents::Kind::indices, 4};
+  }
 
   std::string choose_op() {
     if (!favourite_.empty() && random().percent(50)) return favourite_;
@@ -196,7 +210,10 @@ class Generator {
       if (random().percent(writes_often_ ? 70 : 12) && !has_expanded_input() && ops::pure_twin({}, op + "_") &&
           !ops::traits_of({}, op).view)
         node.kind += "_";
-      Values results = ops::evaluate({}, node.kind, node.arguments).results;
+      int named = 0;
+      const ops::DataSizes naming{.new_name = [&] { return fmt::format("found{}", named++); }};
+      ops::Evaluation evaluation = ops::evaluate({}, node.kind, node.arguments, std::nullopt, naming);
+      Values results = std::move(evaluation.results);
       if (const auto* list = results.size() == 1 ? results.front().as<Values>() : nullptr) {
         node.gives_list = true;
         results = Values(*list);
@@ -207,9 +224,15 @@ class Generator {
         node.results.push_back(static_cast<int>(graph.variables.size()));
         graph.variables.push_back({tensor->type()});
       }
-      const auto is_small = [&](const RandomGraph::Variable& variable) { return make_.is_small(variable.type.sizes); };
+      const auto is_small = [&](const RandomGraph::Variable& variable) {
+        Sizes sizes = variable.type.sizes;
+        for (const Size& found : evaluation.data_sizes)
+          std::erase_if(sizes, [&](const Size& size) { return mentions(size, found); });
+        return make_.is_small(sizes);
+      };
       if (results.empty() || results.size() > 12 || !std::ranges::all_of(graph.variables, is_small)) fail("too large");
       graph.nodes.push_back(std::move(node));
+      graph.data_sizes = evaluation.data_sizes;
       return true;
     } catch (const Error&) {
       graph.variables.resize(before);

@@ -4,7 +4,9 @@
 #include <map>
 #include <set>
 
+#include "graph/ir.h"
 #include "loops/expr_node.h"
+#include "ops/evaluate.h"
 
 namespace tenfuse::test {
 namespace {
@@ -66,6 +68,50 @@ class Writer {
   std::map<int, GraphBuilder::Value> values_;
 };
 
+ir::Values append_zeros(ir::Block& block, const RandomGraph& source) {
+  Substitution any_sizes;
+  for (const Size& symbol : source.data_sizes) any_sizes.emplace_back(symbol, 1);
+  ir::Values zeros;
+  for (const int output : source.outputs) {
+    TensorType type = source.variables[output].type;
+    for (Size& size : type.sizes) size = substitute(size, any_sizes);
+    const ir::Values operands = {block.append_constant(ir::Constant::of_ints(type.sizes)),
+                                 block.append_constant({Size(ops::code_of(type.dtype))})};
+    zeros.push_back(block.append("aten::zeros", operands)->add_output());
+  }
+  return zeros;
+}
+
+void enclose(ir::Graph& graph, const RandomGraph& source) {
+  std::vector<ir::Node*> nodes;
+  for (ir::Node* node : graph) nodes.push_back(node);
+  const std::vector<int> inputs = source.inputs();
+  ir::Values operands = {graph.inputs()[std::ranges::find(inputs, source.controller) - inputs.begin()]};
+  const bool is_loop = source.control == RandomGraph::Control::loop;
+  if (is_loop) {
+    operands.push_back(graph.append_constant({true}));
+    std::ranges::copy(append_zeros(graph, source), std::back_inserter(operands));
+  }
+  ir::Node* control = graph.append(is_loop ? ir::kLoop : ir::kIf, operands);
+  ir::Block& body = control->add_block();
+  for (ir::Node* node : nodes) node->move_before(body.result());
+  if (is_loop) {
+    body.add_input(ir::Type(ir::Type::Kind::integer));
+    body.add_output(operands[1]);
+  } else {
+    ir::Block& otherwise = control->add_block();
+    for (ir::Value* zeros : append_zeros(otherwise, source)) otherwise.add_output(zeros);
+  }
+  const ir::Type tensor(ir::Type::Kind::tensor);
+  for (std::size_t k = 0; k < graph.outputs().size(); ++k) {
+    ir::Value* result = graph.outputs()[k];
+    body.add_output(
+        (is_loop ? body.append("aten::add", {body.add_input(tensor), result}) : body.append("aten::clone", {result}))
+            ->add_output());
+    graph.result()->set_input(k, control->add_output(tensor));
+  }
+}
+
 }  // namespace
 
 std::vector<int> variables_in(const ops::Value& argument) {
@@ -99,11 +145,16 @@ std::vector<int> RandomGraph::inputs() const {
   std::set<int> used(read.begin(), read.end());
   used.insert(outputs.begin(), outputs.end());
   if (!sizes.empty()) used.insert(0);
+  if (control != Control::none) used.insert(controller);
   std::erase_if(used, [&](int variable) { return variables[variable].source > Source::number; });
   return {used.begin(), used.end()};
 }
 
-Graph RandomGraph::graph() const { return Writer(*this).write(false); }
+Graph RandomGraph::graph() const {
+  Graph whole = Writer(*this).write(false);
+  if (control != Control::none) enclose(ir_of(whole), *this);
+  return whole;
+}
 
 Graph RandomGraph::graph_with_every_result() const { return Writer(*this).write(true); }
 

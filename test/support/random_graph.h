@@ -12,6 +12,9 @@ struct RandomGraph {
   /// A number is an input that is a Python float, int or bool.
   enum class Source : std::uint8_t { input, number, weight, node };
 
+  /// What all the nodes stand in. Where they do not run, the outputs are zeros.
+  enum class Control : std::uint8_t { none, branch, loop };
+
   struct Variable {
     TensorType type;
     Source source = Source::node;
@@ -34,6 +37,11 @@ struct RandomGraph {
   std::vector<Variable> variables;
   std::vector<Node> nodes;
   std::vector<int> outputs;
+  /// The sizes that the last node learns from data.
+  Sizes data_sizes;
+  Control control = Control::none;
+  /// The variable that is the branch's condition or the loop's count.
+  int controller = 0;
 
   ops::TensorValue operand(int variable) const;
   Shape shape_of(const Sizes& symbolic) const;
@@ -44,6 +52,7 @@ struct RandomGraph {
 
   Graph graph() const;
   /// After its own outputs, this one returns a copy of each node's results, as they were before any later write.
+  /// It has no control flow.
   Graph graph_with_every_result() const;
   /// Fresh tensors beside guard pages, with the same values every time.
   Tensor tensor_for(int variable) const;

@@ -113,7 +113,7 @@ NamedArguments expanding(std::string_view op, Operands& make) {
   return {{"self", x},
           {"size", sizes},
           {"other", make.fresh(x.dtype(), sizes)},
-          {"repeats", has(op, "interleave") ? Value(make.extent(4)) : Value(integers(make, std::ssize(sizes), 1, 3))}};
+          {"repeats", integers(make, std::ssize(sizes), 1, 3)}};
 }
 
 NamedArguments slicing(std::string_view op, Operands& make) {
@@ -283,7 +283,7 @@ NamedArguments attending(std::string_view /*op*/, Operands& make) {
 
 NamedArguments recurring(std::string_view op, Operands& make) {
   const bool is_cell = op.ends_with("_cell");
-  const bool is_lstm = has(op, "lstm");
+  const bool is_lstm = has(op, "lstm") || has(op, "mkldnn");
   const Size batch = make.extent(4);
   const Size features = make.extent(17);
   const Size hidden = make.extent(17);
@@ -304,7 +304,16 @@ NamedArguments recurring(std::string_view op, Operands& make) {
           {"has_biases", true},
           {"num_layers", 1},
           {"bidirectional", false},
-          {"batch_first", false}};
+          {"batch_first", false},
+          {"weight0", weights[0]},
+          {"weight1", weights[1]},
+          {"weight2", weights[2]},
+          {"weight3", weights[3]},
+          {"hx_", state[0]},
+          {"cx_", state[1]},
+          {"batch_sizes", Values()},
+          {"mode", 2},
+          {"hidden_size", hidden}};
 }
 
 NamedArguments quantizing(std::string_view op, Operands& make) {
@@ -440,6 +449,108 @@ NamedArguments differentiating(std::string_view op, Operands& make) {
   return named;
 }
 
+NamedArguments differentiating_pools(std::string_view op, Operands& make) {
+  NamedArguments named = windowed(op, make);
+  const std::string kind = "aten::" + std::string(op.substr(0, op.find("_backward")));
+  Values forward = {named["self"], named[has(op, "adaptive") ? "output_size" : "kernel_size"]};
+  if (!has(op, "adaptive")) forward.insert(forward.end(), {named["stride"], named["padding"]});
+  if (has(op, "with_indices")) forward.push_back(named["dilation"]);
+  const TensorValue y = *ops::evaluate({}, kind, forward).results[0].as<TensorValue>();
+  const Sizes& sizes = named["self"].as<TensorValue>()->sizes();
+  named.insert({{"grad_output", make.with_sizes(y.dtype(), y.sizes())},
+                {"indices", make.fresh(DType::int64, y.sizes(),
+                                       Contents{Contents::Kind::indices,
+                                                make.value_of(product({sizes.begin() + 2, sizes.end()}))})},
+                {"ceil_mode", false}});
+  return named;
+}
+
+NamedArguments differentiating_groups(std::string_view op, Operands& make) {
+  NamedArguments named = normalizing(op, make);
+  const TensorValue x = *named["self"].as<TensorValue>();
+  const Sizes groups = {x.sizes()[0], *named["group"].as<Size>()};
+  named.insert({{"grad_out", make.with_sizes(x.dtype(), x.sizes())},
+                {"input", x},
+                {"mean", make.fresh(x.dtype(), groups, Contents{})},
+                {"rstd", make.fresh(x.dtype(), groups, Contents{Contents::Kind::positive})},
+                {"output_mask", Values{true, true, true}}});
+  return named;
+}
+
+NamedArguments differentiating_attention(std::string_view op, Operands& make) {
+  NamedArguments named = attending(op, make);
+  const TensorValue query = *named["self"].as<TensorValue>();
+  const auto tame = [&](const Sizes& sizes) { return make.fresh(query.dtype(), sizes, Contents{}); };
+  named["value"] = tame(named["key"].as<TensorValue>()->sizes());
+  named.insert({{"query", query},
+                {"grad_out", tame(query.sizes())},
+                {"out", tame(query.sizes())},
+                {"logsumexp", tame({query.sizes().begin(), query.sizes().end() - 1})}});
+  return named;
+}
+
+NamedArguments counting(std::string_view op, Operands& make) {
+  const Size count = make.extent(70);
+  const TensorValue counts = make.indices({count}, 5);
+  return {{"self", op == "bincount" ? counts : make.fresh(make.dtype(), {count, make.extent(3)})},
+          {"repeats", make.random.percent(50) ? Value(counts) : Value(make.extent(4))},
+          {"weights", maybe(make, make.floats(1), {count})},
+          {"dim", 0},
+          {"output_size", Value()}};
+}
+
+NamedArguments searching(std::string_view /*op*/, Operands& make) {
+  const TensorValue rising = make.offsets(make.extent(40) + 2, 9);
+  return {{"sorted_sequence", rising}, {"boundaries", rising}, {"side", Value()}, {"sorter", Value()}};
+}
+
+NamedArguments grouping(std::string_view /*op*/, Operands& make) {
+  const Size rows = make.extent(40);
+  const Sizes experts = {make.random.between(2, 5), 4 * make.random.between(1, 9), 4 * make.random.between(1, 9)};
+  const TensorValue ends =
+      make.fresh(DType::int32, {experts[0]}, Contents{Contents::Kind::offsets, make.value_of(rows)});
+  const TensorValue weight = make.fresh(DType::float32, experts, Contents{});
+  return {{"self", make.with_sizes(DType::float32, {rows, experts[1]})},
+          {"mat2", weight},
+          {"weight", weight},
+          {"offs", ends},
+          {"bias", Value()},
+          {"out_dtype", Value()}};
+}
+
+NamedArguments sampling(std::string_view op, Operands& make) {
+  const int axes = has(op, "grid") ? digit_in(op, 2) : 2;
+  const TensorValue x = make.floats(axes + 2);
+  const auto tame = [&](const Sizes& sizes) { return make.fresh(x.dtype(), sizes, Contents{}); };
+  const Size boxes = make.extent(40);
+  Sizes grid = integers(make, axes + 2, 1, 9);
+  grid.front() = x.sizes()[0];
+  grid.back() = axes;
+  return {{"self", op == "nms" ? tame({boxes, 4}) : x},
+          {"scores", tame({boxes})},
+          {"iou_threshold", 0.3},
+          {"grid", tame(grid)},
+          {"interpolation_mode", make.random.between(0, 2)},
+          {"padding_mode", make.random.between(0, 2)},
+          {"rois", make.fresh(x.dtype(), {boxes, 5}, Contents{Contents::Kind::indices, make.value_of(x.sizes()[0])})}};
+}
+
+NamedArguments patching(std::string_view op, Operands& make) {
+  NamedArguments named = windowed("2d", make);
+  if (op == "im2col") return named;
+  const TensorValue image = *named["self"].as<TensorValue>();
+  const Values forward = {image, named["kernel_size"], named["dilation"], named["padding"], named["stride"]};
+  named["self"] =
+      make.with_sizes(image.dtype(), ops::evaluate({}, "aten::im2col", forward).results[0].as<TensorValue>()->sizes());
+  named["output_size"] = Sizes(image.sizes().begin() + 2, image.sizes().end());
+  return named;
+}
+
+NamedArguments measuring(std::string_view /*op*/, Operands& make) {
+  const TensorValue x = make.floats(2);
+  return {{"self", x}, {"x2", make.with_sizes(x.dtype(), {make.extent(30), x.sizes()[1]})}, {"compute_mode", 2}};
+}
+
 struct Recipe {
   /// The first recipe with a part of the op's name is used; ^ and $ stand for the name's ends.
   std::vector<std::string_view> parts;
@@ -452,6 +563,15 @@ NamedArguments related_arguments(std::string_view op, Operands& operands) {
   static const std::vector<Recipe> kRecipes = {
       {{"signbit", "copysign"}, showing_bits},
       {{"^convolution_backward", "^slice_backward", "^select_backward"}, differentiating},
+      {{"pool2d_backward", "pool3d_backward", "with_indices_backward"}, differentiating_pools},
+      {{"group_norm_backward"}, differentiating_groups},
+      {{"for_cpu_backward"}, differentiating_attention},
+      {{"bincount", "repeat_interleave"}, counting},
+      {{"searchsorted", "bucketize"}, searching},
+      {{"grouped_mm"}, grouping},
+      {{"grid_sampler", "roi_align", "^nms"}, sampling},
+      {{"im2col", "col2im"}, patching},
+      {{"cdist", "pdist"}, measuring},
       {{"nll_loss", "^cross_entropy"}, classifying},
       {{"multi_head", "transformer"}, transforming},
       {{"^cat$", "^concat", "stack$", "^broadcast_tensors"}, joining},

@@ -1,6 +1,8 @@
 #include "core/fail.h"
 #include "core/layout.h"
 #include "core/stack.h"
+#include "io/import/complex_values.h"
+#include "io/import/control_flow.h"
 #include "io/import/recorded_types.h"
 #include "io/import/weights.h"
 #include "passes/prepare/observed_strides.h"
@@ -8,7 +10,8 @@
 namespace tenfuse {
 namespace {
 
-constexpr std::string_view kCond = "higher_order::cond";
+/// Exports assert that a view at a position from data has no negative one. Any other use is refused.
+constexpr std::string_view kStorageOffset = "aten::sym_storage_offset";
 /// These only set a mode around a subgraph, whose operands follow it.
 constexpr std::string_view kWrappers[] = {"higher_order::wrap_with_set_grad_enabled",
                                           "higher_order::wrap_with_autocast"};
@@ -33,7 +36,8 @@ class Importer::State {
         graph(ir_of(*builder.graph_)),
         inference(graph, table),
         types(graph, inference, options),
-        weights(graph) {}
+        weights(graph),
+        complex(graph, table) {}
 
   /// PyTorch's own versions of an op disagree on some further results, so those are held only once they are read.
   ir::Value* use(const Value& given) {
@@ -59,13 +63,21 @@ class Importer::State {
     Values results;
     const Place place = node.place.known() ? node.place : Place{options.file};
     try {
-      with_stack(kCompilerStackBytes,
-                 [&] { results = wrap(kind == kCond ? add_cond(node, place) : add_op(node, kind, place)); });
+      with_stack(kCompilerStackBytes, [&] { results = wrap(add_any(node, kind, place)); });
     } catch (const Error& error) {
       if (error.place().known()) throw;
       throw error.at(place, fmt::format("{}: ", kind));
     }
     return results;
+  }
+
+  /// The op that draws from a state of its own in place of `kind`, if there is one.
+  std::optional<std::string> random_twin_of(std::string_view kind) const {
+    if (options.guarded || !kind.starts_with("aten::")) return std::nullopt;
+    std::string twin =
+        kind == "aten::normal_" ? "random::normal_functional" : "random" + std::string(kind.substr(kind.find(':')));
+    if (twin.ends_with('_')) twin.pop_back();
+    return table.contains(twin) ? std::optional(std::move(twin)) : std::nullopt;
   }
 
   void write_back(ir::Value* target, ir::Value* value) {
@@ -74,7 +86,16 @@ class Importer::State {
   }
 
   Model finish(ir::Values outputs) {
+    for (ir::Node* offset : offsets_) {
+      if (offset->is_used() || std::ranges::count(outputs, offset->output()) > 0) {
+        ++missing_.try_emplace(offset->kind(), Missing{offset->place()}).first->second.uses;
+      } else {
+        offset->destroy();
+      }
+    }
     report_missing();
+    if (std::ranges::any_of(outputs, [&](const ir::Value* output) { return complex.is_complex(output); }))
+      fail("a result of the model is complex; return torch.view_as_real of it");
     compare_in_default_dtype();
     // A new value or a result may be the old value of a target, so all are read before any is written.
     const auto copy = [&](ir::Value*& value) {
@@ -102,6 +123,7 @@ class Importer::State {
   passes::Inference inference;
   io::RecordedTypes types;
   io::Weights weights;
+  io::ComplexValues complex;
   bool fixes_written_strides = false;
 
  private:
@@ -140,9 +162,9 @@ class Importer::State {
   }
 
   /// Nothing where the op refuses: compiling reports that, along with all else.
-  std::optional<ops::Evaluation> infer(const ir::Node& node) {
+  std::optional<ops::Evaluation> infer(ir::Node& node) {
     try {
-      return inference.infer(node);
+      return inference.infer_and_name(node);
     } catch (const Error&) {
       return std::nullopt;
     }
@@ -154,8 +176,8 @@ class Importer::State {
     for (std::size_t k = 0; k < before.size(); ++k) {
       const TensorType* type = inference.tensor(before[k]);
       if (type == nullptr || type->dtype == dtype || !wanted(type->dtype)) continue;
-      ir::Node* cast =
-          graph.insert(&node, "aten::to", {before[k], graph.insert_constant(&node, {Size(ops::code_of(dtype))})});
+      ir::Node* cast = node.owner().insert(
+          &node, "aten::to", {before[k], node.owner().insert_constant(&node, {Size(ops::code_of(dtype))})});
       cast->set_place_from(node);
       node.set_input(k, cast->add_output());
       infer(*cast);
@@ -192,8 +214,8 @@ class Importer::State {
     if (node.inputs().empty()) return;
     const bool in_place = passes::is_in_place(node, table);
     if (in_place && !passes::is_in_place_view(node, table)) {
-      if (weights.base_of(node.input(0))->id() < first_in_branch_)
-        fail("a branch of torch.cond may not write to its operands, since both branches run; clone them first");
+      if (in_complex_views_.contains(weights.base_of(node.input(0))))
+        fail("a write to memory that is also seen as complex numbers is not supported; clone it first");
       weights.note_write(node.input(0));
     }
     if (evaluation ? evaluation->aliases : in_place || ops::traits_of(table, node.kind()).view) {
@@ -226,6 +248,8 @@ class Importer::State {
       return {(*operands)[1]};
     }
     ir::Node* made = append(kind, operands.value_or(ir::Values()), place);
+    if (kind == "aten::split" && operands && operands->size() > 1 && !infer_parts(*made))
+      count_parts(*made, node.results.size());
     ir::Node* last = node.returns_list ? append(ir::kListUnpack, {made->add_output()}, place) : made;
     for (const Result& result : node.results) last->add_output({}, result.name);
     const ir::Values& results = last->outputs();
@@ -246,41 +270,138 @@ class Importer::State {
         types.annotate(results[k], recorded);
       }
     }
+    // With a symbol at once, sums and differences of such ints stay exact.
+    if (passes::is_any(*made, {"aten::item", "aten::_local_scalar_dense"}) && is_typed && results.size() == 1)
+      return {inference.as_size(results[0], types.symbol_like(node.results[0].type))};
     return results;
   }
 
-  /// Both branches run, and `where` chooses. So they must be pure, and their results alike.
-  ir::Values add_cond(const Node& node, const Place& place) {
-    const std::vector<Argument>& arguments = node.arguments;
-    if (arguments.size() != 4 || !arguments[1].subgraph || !arguments[2].subgraph)
-      fail("expected a condition, two branches and their operands");
-    const ir::Node* list = use(arguments[3].value)->node();
-    Values operands = wrap(list->inputs());
-    if (const ir::Constant* constants = list->is(ir::kConstant) ? list->output()->constant() : nullptr) {
-      for (const Size& each : constants->as_ints().value_or(Sizes())) operands.emplace_back(each);
+  /// Whether the sizes tell how many parts a split has.
+  bool infer_parts(const ir::Node& split) {
+    try {
+      inference.evaluate(split);
+    } catch (const Error& error) {
+      return error.kind() != Error::Kind::symbolic_size;
     }
-    const int outer = std::exchange(first_in_branch_, graph.value_count());
-    const Values taken = arguments[1].subgraph(operands);
-    const Values other = arguments[2].subgraph(operands);
-    first_in_branch_ = outer;
-    if (taken.size() != node.results.size() || other.size() != taken.size()) fail("the branches' results do not match");
+    return true;
+  }
 
-    const auto op = [&](const char* target, const Values& values, const Result& result = {}) {
-      Node step{target, place, {}, {result}};
-      for (const Value& value : values) step.arguments.push_back({value});
-      return add(step)[0];
-    };
-    const Value holds = op("torch.ops.aten.Bool.default", {arguments[0].value});
-    ir::Values results;
-    for (std::size_t k = 0; k < taken.size(); ++k) {
-      const TensorType* a = inference.tensor(use(taken[k]));
-      const TensorType* b = inference.tensor(use(other[k]));
-      if (a && b && (a->dtype != b->dtype || !passes::same_sizes(a->sizes, b->sizes)))
-        fail("the branches give {} and {}; tenfuse needs one type, since both run", a->str(), b->str());
-      const bool is_tensor = node.results[k].type.kind == RecordedType::Kind::tensor;
-      results.push_back(use(
-          op(is_tensor ? "torch.ops.aten.where.self" : "torch.sym_ite", {holds, taken[k], other[k]}, node.results[k])));
+  void count_parts(ir::Node& split, std::size_t count) {
+    split.set_kind("tenfuse::split_into");
+    if (split.inputs().size() == 2) split.add_input(graph.insert_constant(&split, {Size(0)}));
+    split.add_input(graph.insert_constant(&split, {Size(count)}));
+  }
+
+  ir::Values add_any(const Node& node, const std::string& kind, const Place& place) {
+    if (io::ControlFlow::knows(kind)) return add_control_flow(node, kind, place);
+    if (kind == kStorageOffset) {
+      offsets_.push_back(append(kind, {}, place));
+      return {offsets_.back()->add_output()};
     }
+    if (kind == "aten::ge" && node.arguments.size() == 2 && use(node.arguments[0].value)->node()->is(kStorageOffset) &&
+        passes::int_of(use(node.arguments[1].value)) == 0)
+      return {graph.append_constant({true})};
+    const auto is_given_complex = [&](const Argument& x) { return !x.subgraph && complex.has_complex(use(x.value)); };
+    const bool gives_complex = !node.results.empty() && node.results[0].type.kind == RecordedType::Kind::complex_tensor;
+    if (gives_complex || (has_complex_ && std::ranges::any_of(node.arguments, is_given_complex)) ||
+        kind == "aten::stft")
+      return add_complex(node, kind, place, gives_complex);
+    const bool only_passes_on =
+        kind == "aten::dropout" && node.arguments.size() == 3 && passes::bool_of(use(node.arguments[2].value)) == false;
+    if (const auto twin = random_twin_of(kind); twin && !only_passes_on) return add_random(node, kind, *twin, place);
+    return add_op(node, kind, place);
+  }
+
+  /// An op of our own making, with one result.
+  ir::Value* add_step(const std::string& kind, const Values& operands, const Place& place) {
+    Node step{kind, place, {}, {{}}};
+    for (const Value& operand : operands) step.arguments.push_back({operand});
+    return add_op(step, kind, place)[0];
+  }
+
+  ir::Values add_control_flow(const Node& node, const std::string& kind, const Place& place) {
+    std::vector<io::ControlFlow::Argument> arguments;
+    for (const Argument& argument : node.arguments) {
+      if (!argument.subgraph) {
+        arguments.emplace_back(use(argument.value));
+        continue;
+      }
+      arguments.emplace_back([&](const ir::Values& operands) {
+        ir::Values results;
+        for (const Value& result : argument.subgraph(wrap(operands))) results.push_back(use(result));
+        types.forget_assertions();
+        return results;
+      });
+    }
+    return io::ControlFlow(graph, inference, place).add(kind, arguments);
+  }
+
+  ir::Values add_random(Node node, const std::string& kind, const std::string& twin, const Place& place) {
+    if (random_state_ == nullptr) {
+      const Tensor state = Tensor::empty(DType::int64, {2});
+      std::ranges::copy(std::array<std::int64_t, 2>{options.seed, 0}, state.data_as<std::int64_t>());
+      random_state_ = weights.add(std::string(kRandomState), state, state);
+    }
+    if (kind == "aten::bernoulli_" && node.arguments.size() == 1) node.arguments.push_back({0.5});
+    const Value state = builder.wrap(random_state_);
+    node.arguments.insert(node.arguments.begin(), {state});
+    ir::Values results = add_op(node, twin, place);
+    add_step("aten::add_", {builder.wrap(add_step("aten::select", {state, 0, 1}, place)), 1}, place);
+    if (!kind.ends_with('_') || results.size() != 1 || node.arguments.size() < 2) return results;
+    return {add_step("aten::copy_", {node.arguments[1].value, builder.wrap(results[0])}, place)};
+  }
+
+  /// The real or the imaginary part of an argument. Only the first may be a real tensor that counts as complex.
+  Value part_of(const Value& argument, int part, bool is_first, const Place& place) {
+    ir::Value* value = use(argument);
+    if (complex.is_complex(value)) return builder.wrap(value->node()->input(part));
+    if (is_first && value->node()->is(ir::kListConstruct)) {
+      ir::Values parts;
+      for (ir::Value* element : value->node()->inputs())
+        parts.push_back(use(part_of(builder.wrap(element), part, true, place)));
+      return builder.wrap(graph.append(ir::kListConstruct, std::move(parts))->add_output());
+    }
+    return is_first && part == 1 && inference.tensor(value)
+               ? builder.wrap(add_step("aten::zeros_like", {argument}, place))
+               : argument;
+  }
+
+  ir::Values add_complex(const Node& given, const std::string& kind, const Place& place, bool gives_complex) {
+    has_complex_ = true;
+    Node node = given;
+    for (Result& result : node.results) {
+      if (result.type.kind != RecordedType::Kind::complex_tensor) continue;
+      result.type.kind = RecordedType::Kind::tensor;
+      result.type.strides.clear();
+    }
+    ir::Values results;
+    if (const auto twin = complex.twin_of(kind); twin && node.results.size() == 1) {
+      node.returns_list = gives_complex;
+      if (gives_complex) node.results = {{}, {}};
+      results = add_op(node, *twin, place);
+      if (io::ComplexValues::is_view(kind) && !node.arguments.empty()) {
+        in_complex_views_.insert(results.begin(), results.end());
+        in_complex_views_.insert(weights.base_of(use(node.arguments[0].value)));
+      }
+      if (!gives_complex) return results;
+      for (ir::Value*& part : results)
+        part = add_step("aten::to", {builder.wrap(part), given.results[0].type.dtype}, place);
+    } else if (complex.works_on_parts(kind)) {
+      for (int part = 0; part < (gives_complex ? 2 : 1); ++part) {
+        for (std::size_t k = 0; k < node.arguments.size(); ++k)
+          node.arguments[k].value = part_of(given.arguments[k].value, part, k == 0, place);
+        std::ranges::copy(add_op(node, kind, place), std::back_inserter(results));
+      }
+      if (!gives_complex) return results;
+    } else {
+      ++missing_.try_emplace(kind + " on complex numbers", Missing{place}).first->second.uses;
+      ir::Node* stand_in = append(kind, {}, place);
+      for (const Result& result : node.results) stand_in->add_output({}, result.name);
+      return stand_in->outputs();
+    }
+    const std::size_t count = results.size() / 2;
+    for (std::size_t k = 0; k < count; ++k) results[k] = complex.join(results[k], results[k + count]);
+    results.resize(count);
     return results;
   }
 
@@ -300,8 +421,10 @@ class Importer::State {
   std::map<std::string, Missing> missing_;
   std::vector<ir::Node*> comparisons_;
   DType shown_default_ = DType::float32;
-  /// Values with a lower id were made outside the current branch.
-  int first_in_branch_ = 0;
+  std::vector<ir::Node*> offsets_;
+  ir::Value* random_state_ = nullptr;
+  bool has_complex_ = false;
+  std::unordered_set<const ir::Value*> in_complex_views_;
 };
 
 Importer::Importer(ImportOptions options) : state_(std::make_unique<State>(std::move(options))) {}
@@ -309,7 +432,8 @@ Importer::~Importer() = default;
 
 bool Importer::knows(std::string_view target) const {
   const std::string kind = kind_of(target);
-  return kind == kCond || is_wrapper(kind) || state_->table.contains(kind);
+  return io::ControlFlow::knows(kind) || is_wrapper(kind) || state_->table.contains(kind) ||
+         state_->complex.twin_of(kind) || state_->random_twin_of(kind);
 }
 
 Importer::Value Importer::input(const std::string& name, const RecordedType& type) {

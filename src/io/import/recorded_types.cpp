@@ -50,6 +50,14 @@ const Size& RecordedTypes::symbol(const std::string& name) {
                                        range.most < kBeyondAnySize ? range.most + 1 : Size::kUnbounded);
 }
 
+std::optional<Size> RecordedTypes::symbol_like(const RecordedType& recorded) {
+  if (recorded.kind != Recorded::integer || recorded.sizes.empty() || recorded.sizes[0].formula.empty())
+    return std::nullopt;
+  const Size* theirs = evaluate(recorded.sizes[0].formula).value.as<Size>();
+  if (theirs == nullptr || !theirs->is_symbol()) return std::nullopt;
+  return Size::symbol(inference_.new_name(), theirs->begin(), theirs->end());
+}
+
 RecordedTypes::Evaluated RecordedTypes::evaluate(const Formula& formula, const InputFinder& find) {
   Evaluated result;
   result.value = fold<ops::Value>(formula, [&](const FormulaStep& step, const ops::Values& operands) -> ops::Value {
@@ -97,7 +105,8 @@ ir::Type RecordedTypes::input_type(const std::string& name, const RecordedType& 
     });
     return value;
   };
-  if (recorded.kind == Recorded::unknown || recorded.kind == Recorded::other_tensor)
+  if (recorded.kind == Recorded::unknown || recorded.kind == Recorded::complex_tensor ||
+      recorded.kind == Recorded::other_tensor)
     fail("the input '{}' is neither a number nor a strided tensor of a dtype that tenfuse has", name);
   if (recorded.kind == Recorded::integer && !recorded.sizes.empty() && size(recorded.sizes[0]).is_symbol())
     return ir::Type::symbolic_int(told(recorded.sizes[0]));
@@ -192,7 +201,8 @@ std::optional<Sizes> RecordedTypes::strides_for(const TensorType& ours, const Re
 void RecordedTypes::hold(ir::Value* result, const RecordedType& recorded, bool is_view) {
   const ir::Node& node = *result->node();
   if (recorded.kind == Recorded::unknown) return;
-  if (recorded.kind == Recorded::other_tensor) fail("the result has a dtype or a layout that tenfuse lacks");
+  if (recorded.kind == Recorded::complex_tensor || recorded.kind == Recorded::other_tensor)
+    fail("the result has a dtype or a layout that tenfuse lacks");
   if (recorded.kind != Recorded::tensor) {
     const ir::Type& ours = inference_.type(result);
     const ir::Type theirs = number_type(recorded.kind);
@@ -206,6 +216,8 @@ void RecordedTypes::hold(ir::Value* result, const RecordedType& recorded, bool i
   for (std::size_t axis = 0; axis < ours.sizes.size(); ++axis) {
     if (!hold_size(node, ours.sizes[axis], recorded.sizes[axis])) return annotate(result, recorded);
   }
+  // The parts of a complex tensor have no strides on record.
+  if (recorded.strides.empty()) return;
   check_layout(result->name(), recorded.dtype, examples_of(recorded.sizes), examples_of(recorded.strides));
   if (auto strides = strides_for(ours, recorded, is_view)) {
     ours.strides = *std::move(strides);

@@ -35,6 +35,10 @@ class RecordedTypes {
   void annotate(ir::Value* result, const RecordedType& recorded);
 
   void assume(std::string_view condition, const std::string& wording, const InputFinder& find);
+  /// What has been asserted within a block does not hold after it.
+  void forget_assertions() { asserted_.clear(); }
+  /// A new symbol with the range that was recorded for an int from data, if one was.
+  std::optional<Size> symbol_like(const RecordedType& recorded);
   int assumption_count() const { return assumption_count_; }
 
   /// The value that each symbol had for the example.

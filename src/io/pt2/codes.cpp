@@ -23,6 +23,10 @@ std::optional<DType> known_dtype(std::int64_t code) {
   }
 }
 
+std::optional<DType> dtype_of_parts(std::int64_t code) {
+  return code == 10 ? DType::float32 : code == 11 ? std::optional(DType::float64) : std::nullopt;
+}
+
 DType dtype_of(std::int64_t code, std::string_view name) {
   if (const auto dtype = known_dtype(code)) return *dtype;
   const char* family = code >= 9 && code <= 11    ? "a complex dtype"
@@ -63,9 +67,10 @@ RecordedSize recorded_size(const Json& sym_int) {
 }
 
 RecordedType recorded_tensor(const Json& meta) {
-  const auto dtype = known_dtype(meta["dtype"].integer());
+  const auto parts = dtype_of_parts(meta["dtype"].integer());
+  const auto dtype = parts ? parts : known_dtype(meta["dtype"].integer());
   if (!dtype || meta["layout"].integer() != kStridedLayout) return {RecordedType::Kind::other_tensor};
-  RecordedType type{RecordedType::Kind::tensor, *dtype};
+  RecordedType type{parts ? RecordedType::Kind::complex_tensor : RecordedType::Kind::tensor, *dtype};
   for (const Json& size : meta["sizes"].elements()) type.sizes.push_back(recorded_size(size));
   for (const Json& stride : meta["strides"].elements()) type.strides.push_back(recorded_size(stride));
   return type;
@@ -78,6 +83,7 @@ std::optional<Importer::Value> scalar_of(std::string_view tag, const Json& value
   // Beside a float tensor, eager takes an int of any size.
   if (tag == "as_int" || tag == "as_float") return value.number();
   if (tag == "as_string") return value.string();
+  if (const auto parts = tag == "as_scalar_type" ? dtype_of_parts(value.integer()) : std::nullopt) return *parts;
   if (tag == "as_scalar_type") return dtype_of(value.integer(), "an argument");
   if (tag == "as_memory_format") return memory_format_of(value.integer());
   // Whatever device the model was exported on, it runs here.

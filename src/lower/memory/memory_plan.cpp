@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 
-#include "lower/nest.h"
+#include "lower/draft.h"
 
 namespace tenfuse {
 namespace {
@@ -38,41 +39,70 @@ class Arena {
   std::vector<int> free_;
 };
 
+/// The first and the last step that need a variable. Steps are numbered in order, and a loop's end counts as one.
+class Lifetimes {
+ public:
+  Lifetimes(std::size_t count, std::vector<Step>& steps) : first(count, -1), last(count, -1) { visit(steps); }
+
+  std::vector<int> first;
+  std::vector<int> last;
+  /// For each step, the variables that it names.
+  std::vector<std::vector<Slot*>> uses;
+
+ private:
+  void visit(std::vector<Step>& steps) {
+    for (Step& step : steps) {
+      const int position = static_cast<int>(uses.size());
+      uses.emplace_back();
+      for (Slot& slot : slots_of(step)) {
+        if (slot.kind == Slot::Kind::workspace || slot.kind == Slot::Kind::block) note(slot);
+      }
+      for (std::vector<Step>& block : blocks_of(step)) visit(block);
+      if (!std::holds_alternative<Repeat>(step.form)) continue;
+      // What a loop finds there must last through all its iterations.
+      const int end = static_cast<int>(uses.size());
+      uses.emplace_back();
+      for (int inner = position; inner < end; ++inner) {
+        for (Slot* slot : uses[inner]) {
+          if (first[slot->index] <= position && last[slot->index] < end) note(*slot);
+        }
+      }
+    }
+  }
+
+  void note(Slot& slot) {
+    last[slot.index] = static_cast<int>(uses.size()) - 1;
+    if (first[slot.index] < 0) first[slot.index] = last[slot.index];
+    uses.back().push_back(&slot);
+  }
+};
+
 }  // namespace
 
-void plan_memory(const NestProgram& program, const std::vector<std::vector<int>>& allocations,
-                 std::vector<Launch>& launches, Plan& plan) {
-  std::vector<std::size_t> last_use(program.allocations.size());
-  for (std::size_t k = 0; k < allocations.size(); ++k) {
-    for (const int allocation : allocations[k]) last_use[allocation] = k;
-  }
-  Arena arena;
-  std::vector<std::optional<Slot>> slots(program.allocations.size());
-  const auto assign = [&](const Allocation& allocation) {
-    Slot slot = allocation.slot;
-    if (slot.kind == Slot::Kind::workspace) slot.index = arena.take(allocation.bytes);
-    if (slot.kind == Slot::Kind::prepared) {
-      slot.index = static_cast<int>(plan.prepared_bytes.size());
-      plan.prepared_bytes.push_back(allocation.bytes.constant());
-    }
-    if (slot.kind == Slot::Kind::constant) {
-      slot.index = static_cast<int>(plan.constants.size());
-      plan.constants.push_back(program.constants[allocation.slot.index]);
-    }
-    return slot;
+void plan_memory(const Sizes& variable_bytes, Plan& plan) {
+  const Lifetimes lifetimes(variable_bytes.size(), plan.steps);
+  Arena workspace;
+  Arena blocks;
+  const auto arena_of = [&](const Slot* slot) -> Arena& {
+    return slot->kind == Slot::Kind::block ? blocks : workspace;
   };
-  for (std::size_t k = 0; k < allocations.size(); ++k) {
-    for (const int allocation : allocations[k]) {
-      if (!slots[allocation]) slots[allocation] = assign(program.allocations[allocation]);
-      launches[k].buffers.push_back(*slots[allocation]);
+  std::vector<int> cells(variable_bytes.size(), -1);
+  std::vector<bool> is_free(variable_bytes.size());
+  std::unordered_map<Slot*, int> places;
+  for (int position = 0; position < std::ssize(lifetimes.uses); ++position) {
+    for (Slot* slot : lifetimes.uses[position]) {
+      if (cells[slot->index] < 0) cells[slot->index] = arena_of(slot).take(variable_bytes[slot->index]);
+      places[slot] = cells[slot->index];
     }
-    for (const int allocation : allocations[k]) {
-      if (last_use[allocation] != k || !slots[allocation] || slots[allocation]->kind != Slot::Kind::workspace) continue;
-      arena.give_back(slots[allocation]->index);
-      slots[allocation].reset();
+    for (const Slot* slot : lifetimes.uses[position]) {
+      if (lifetimes.last[slot->index] != position || is_free[slot->index]) continue;
+      arena_of(slot).give_back(cells[slot->index]);
+      is_free[slot->index] = true;
     }
   }
-  for (const Size& bytes : arena.sizes()) plan.add_to_workspace(bytes);
+  for (const auto& [slot, cell] : places) slot->index = cell;
+  for (const Size& bytes : workspace.sizes()) plan.add_to_workspace(bytes);
+  plan.block_count = static_cast<int>(blocks.sizes().size());
 }
 
 }  // namespace tenfuse

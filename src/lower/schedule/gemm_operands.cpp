@@ -25,6 +25,49 @@ std::optional<int> own_axis(const Sizes& axes, const Expr& operand, const Expr& 
   return best;
 }
 
+/// Where the right operand is a part of a weight that symbols choose, reads the weight itself and returns them. An
+/// expert's weights, or a layer's among stacked ones, are then packed in the setup like any other.
+Sizes select_weight(Nest& nest, const std::function<bool(const Buffer&)>& is_constant) {
+  Contraction contraction = std::get<Contraction>(nest.definition.form);
+  Sizes vars = nest.definition.axes;
+  vars.insert(vars.end(), contraction.inner_axes.begin(), contraction.inner_axes.end());
+  const Size& column = nest.definition.axes[nest.gemm->column_axis];
+  Sizes selectors;
+  bool is_part = true;
+  Rewriter through_views([&](Expr x) {
+    while (x->op == Op::load && !is_constant(x->buffer) && behind(x).defined()) x = behind(x);
+    if (x->op != Op::load) return x;
+    is_part &= is_constant(x->buffer) && std::ranges::none_of(x->indices, has_opaque);
+    for (int axis = 0; is_part && axis < x->buffer.rank(); ++axis) {
+      const Size& index = x->indices[axis];
+      // No two choices share an element, and every one is there.
+      Size count = mentions(index, column) ? column.end() : 1;
+      bool is_chosen = false;
+      for_each_leaf(index, [&](const Size& leaf) {
+        if (std::ranges::count(vars, leaf) != 0) return;
+        is_chosen = true;
+        is_part &= leaf.begin() == 0 && leaf.end().is_constant() && provably_le(leaf.end(), x->buffer.sizes()[axis]);
+        if (is_part) count = count * leaf.end();
+        if (std::ranges::count(selectors, leaf) == 0) selectors.push_back(leaf);
+      });
+      const Size& size = x->buffer.sizes()[axis];
+      is_part &= !is_chosen || (provably_le(count, size) && provably_le(0, index) && provably_lt(index, size));
+    }
+    return x;
+  });
+  std::vector<Expr*> operands{&contraction.right};
+  if (contraction.bytes)
+    operands.insert(operands.end(), {&contraction.bytes->right_scale, &contraction.bytes->zero_point});
+  for (Expr* operand : operands) {
+    if (operand->defined()) *operand = through_views(*operand);
+  }
+  for_each_expr(contraction.right,
+                [&](const Expr& x) { is_part &= x->op != Op::index && (x->op != Op::load || is_constant(x->buffer)); });
+  if (!is_part || selectors.empty()) return {};
+  std::get<Contraction>(nest.definition.form) = std::move(contraction);
+  return selectors;
+}
+
 /// Gives the left operand's bytes a nest of their own, in the form and the order that the tile reads.
 void convert_bytes(Nest& nest, Contraction& contraction, const AddNest& add) {
   const Expr load = contraction.left;
@@ -76,6 +119,7 @@ void prepare_gemm(Nest& nest, const Target& target, const std::function<bool(con
   GemmShape shape{product(extents_of(gemm.row_axes)), columns, depth, product(extents_of(gemm.batch_axes)),
                   nest.buffer.dtype()};
   shape.is_constant = (columns * depth * shape.batches).is_constant();
+  if (shape.is_constant) gemm.selectors = select_weight(nest, is_constant);
   for_each_expr(right,
                 [&](const Expr& expr) { shape.is_constant &= expr->op != Op::load || is_constant(expr->buffer); });
   if (contraction.bytes) {

@@ -13,13 +13,6 @@
 namespace tenfuse {
 namespace {
 
-/// The value behind a load of a pointwise buffer; or nothing.
-Expr behind(const Expr& load) {
-  if (load->op != Op::load || !load->buffer->definition || !load->buffer->definition->is<Pointwise>()) return {};
-  const Definition& view = *load->buffer->definition;
-  return substitute(view.as<Pointwise>()->value, zip(view.axes, load->indices));
-}
-
 class PanelPacker {
  public:
   PanelPacker(Nest& nest, const AddNest& add) : nest_(nest), add_(add) {}
@@ -68,7 +61,9 @@ class PanelPacker {
   /// `steps` are the variables along the depth that `value` depends on.
   Expr pack(const Expr& value, const Sizes& steps) const {
     if (Expr load = in_panels(value); load.defined()) return load;
-    Sizes vars = gemm_.batch_axes;
+    Sizes vars;
+    std::ranges::copy_if(gemm_.selectors, std::back_inserter(vars), [&](const Size& x) { return mentions(value, x); });
+    vars.insert(vars.end(), gemm_.batch_axes.begin(), gemm_.batch_axes.end());
     vars.push_back(gemm_.panel);
     vars.insert(vars.end(), steps.begin(), steps.end());
     vars.push_back(gemm_.lane);
@@ -139,6 +134,12 @@ class PanelPacker {
 };
 
 }  // namespace
+
+Expr behind(const Expr& load) {
+  if (load->op != Op::load || !load->buffer->definition || !load->buffer->definition->is<Pointwise>()) return {};
+  const Definition& view = *load->buffer->definition;
+  return substitute(view.as<Pointwise>()->value, zip(view.axes, load->indices));
+}
 
 void pack_right_operand(Nest& nest, bool is_constant, const AddNest& add) { PanelPacker(nest, add).run(is_constant); }
 

@@ -226,6 +226,15 @@ Scheduled Scheduler::schedule(const Group& group) {
   if (first.is<Scan>()) return schedule_scan(group);
   if (first.is<Update>()) return schedule_update(group);
   if (const auto* routine = first.as<Routine>()) {
+    if (routine->body) {
+      const auto place = [&](const Access& access) { return arguments_.access(access.buffer, access.indices); };
+      const Stmt loops = loops_of(*routine, group.first().buffer, place);
+      const Size work = elements_of(routine->rows) * routine->row_cycles;
+      const bool is_shared = !routine->rows.empty() && may_use_threads(work);
+      return {is_shared ? with_kind(*as<For>(flatten(*as<For>(loops), std::ssize(routine->rows))), LoopKind::parallel)
+                        : loops,
+              work};
+    }
     Call call{routine->function, routine->operands, routine->sizes};
     call.buffers.insert(call.buffers.begin(), group.first().buffer);
     for (Buffer& buffer : call.buffers) buffer = arguments_.access(buffer, {}).buffer;

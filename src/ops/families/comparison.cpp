@@ -132,6 +132,8 @@ void add_comparison(Registry& ops) {
           [](Call& call) { return clamp_between(call, 1, 0); });
   ops.add("aten::clamp_max(Tensor self, Tensor max) -> Tensor", Kind::elementwise,
           [](Call& call) { return clamp_between(call, 0, 1); });
+  ops.add("aten::where(Tensor condition) -> Tensor[]", Kind::scalar,
+          [](Call& call) { return call.invoke("aten::nonzero_numpy", {call[0]}); });
   ops.add("aten::where(Tensor condition, Tensor self, Tensor other) -> Tensor", Kind::elementwise, where);
   ops.add("aten::masked_fill(Tensor self, Tensor mask, Tensor value) -> Tensor", Kind::elementwise, masked_fill);
   ops.add("aten::heaviside(Tensor self, Tensor values) -> Tensor", Kind::elementwise, [](Call& call) {

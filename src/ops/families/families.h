@@ -19,13 +19,21 @@ void add_normalization(Registry& ops);
 void add_gathering(Registry& ops);
 void add_scattering(Registry& ops);
 void add_bags(Registry& ops);
+void add_selecting(Registry& ops);
+void add_sorting(Registry& ops);
+void add_patches(Registry& ops);
 void add_rearranging(Registry& ops);
 void add_matmul(Registry& ops);
+void add_experts(Registry& ops);
+void add_distances(Registry& ops);
 void add_einsum(Registry& ops);
 void add_attention(Registry& ops);
 void add_convolution(Registry& ops);
 void add_pooling(Registry& ops);
 void add_upsampling(Registry& ops);
+void add_sampling(Registry& ops);
+void add_complex(Registry& ops);
+void add_random(Registry& ops);
 void add_recurrent(Registry& ops);
 void add_quantized(Registry& ops);
 void add_affine(Registry& ops);
@@ -57,12 +65,20 @@ inline constexpr Family kFamilies[] = {
     {"Writing at indices", add_scattering},
     {"Bags and jagged tensors", add_bags},
     {"Padding and rearranging", add_rearranging},
+    {"Choosing by value", add_selecting},
+    {"Sorting and counting", add_sorting},
+    {"Patches", add_patches},
     {"Matrix products", add_matmul},
+    {"Mixtures of experts", add_experts},
+    {"Distances", add_distances},
     {"Einstein sums", add_einsum},
     {"Attention", add_attention},
     {"Convolution", add_convolution},
     {"Pooling", add_pooling},
     {"Upsampling", add_upsampling},
+    {"Sampling images", add_sampling},
+    {"Complex numbers and Fourier transforms", add_complex},
+    {"Random numbers", add_random},
     {"Recurrent layers", add_recurrent},
     {"Quantized tensors", add_quantized},
     {"Quantization of plain tensors", add_affine},

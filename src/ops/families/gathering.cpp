@@ -59,8 +59,9 @@ Value index(Call& call) {
 }
 
 Value one_hot(Call& call) {
-  const Size classes = call.size(1);
-  call.require_le(1, classes, "num_classes must be given, since the result's size cannot depend on the data");
+  const Size classes =
+      call.size(1) != -1 ? call.size(1) : call.size_from_data(max(call.apply("aten::max", {call[0]}).at({}), -1) + 1);
+  call.require_le(1, classes, "the number of classes must be positive, not {}", classes);
   const Indices hot(call, call.tensor(0), classes);
   const Sizes i = axes_for(joined(hot.sizes(), {classes}));
   return pointwise("one_hot", i, cast(DType::int64, eq(Expr(hot.at({i.begin(), i.end() - 1})), Expr(i.back()))));

@@ -85,18 +85,17 @@ Value masked_results(const Call& call, int k, Values results) {
 
 /// For `y = (x - mean) * scale * weight + bias`, where the last four broadcast to `x`. The statistics were taken over
 /// `axes` (none if they were given), and the parameters are shared along `shared`.
-Values normalization_backward(const Call& call, const Buffer& mean, const Buffer& scale, const Buffer& weight,
-                              const Axes& axes, const Axes& shared) {
-  const Buffer x = call.tensor(1);
+Values normalization_backward(const Call& call, const Buffer& given, const Buffer& x, const Buffer& mean,
+                              const Buffer& scale, const Buffer& weight, const Axes& axes, const Axes& shared) {
   expect_float(x);
-  call.require_sizes(call.tensor(0), x.sizes(), "the gradient");
+  call.require_sizes(given, x.sizes(), "the gradient");
   const DType math = math_dtype(x.dtype());
   const Sizes i = axes_for(x.sizes());
   const auto at = [&](const Buffer& operand) {
     require_broadcasts(call, operand, x.sizes());
     return cast(math, element(operand, i));
   };
-  const Buffer gradient = converted(call.tensor(0), math);
+  const Buffer gradient = converted(given, math);
   const Buffer normal = pointwise("normal", i, (at(x) - at(mean)) * at(scale));
   const Buffer weighted = weight.defined() ? pointwise("weighted", i, at(gradient) * at(weight)) : gradient;
   Expr slope = at(weighted);
@@ -117,8 +116,8 @@ Value layer_norm_backward(Call& call) {
   const int first = rank - static_cast<int>(call.sizes(2).size());
   expect(first >= 0, "the normalized shape {} does not fit the input", call.sizes(2));
   return masked_results(call, 7,
-                        normalization_backward(call, call.tensor(3), call.tensor(4), call.optional_tensor(5),
-                                               axes_from(first, rank), axes_from(0, first)));
+                        normalization_backward(call, call.tensor(0), call.tensor(1), call.tensor(3), call.tensor(4),
+                                               call.optional_tensor(5), axes_from(first, rank), axes_from(0, first)));
 }
 
 Value batch_norm_backward(Call& call) {
@@ -133,20 +132,77 @@ Value batch_norm_backward(Call& call) {
   const Buffer scale = training
                            ? call.tensor(6)
                            : call.apply("aten::rsqrt", {call.invoke("aten::add", {widened(call.tensor(4)), call[8]})});
-  Values results = normalization_backward(call, per_channel(call.tensor(training ? 5 : 3)), per_channel(scale),
-                                          call.is_none(2) ? Buffer() : per_channel(call.tensor(2)),
-                                          training ? others : Axes{}, others);
+  Values results = normalization_backward(
+      call, call.tensor(0), call.tensor(1), per_channel(call.tensor(training ? 5 : 3)), per_channel(scale),
+      call.is_none(2) ? Buffer() : per_channel(call.tensor(2)), training ? others : Axes{}, others);
   results[0] = restrided(results[0].as<TensorValue>()->buffer, strides_in(suggested_format(x), x.sizes()));
   return masked_results(call, 9, results);
+}
+
+Value group_norm_backward(Call& call) {
+  const Buffer x = call.tensor(1);
+  expect_channels(x);
+  const Size groups = call.size(8);
+  require_groups(call, x.sizes()[1], groups);
+  const Sizes sizes = {x.sizes()[0], groups, x.sizes()[1] / groups, product(part(x.sizes(), 2, x.rank()))};
+  const auto shaped = [&](int k, const Sizes& given, const Sizes& wanted) {
+    if (call.is_none(k)) return Buffer();
+    call.require_sizes(call.tensor(k), given, "an operand");
+    return reshape(call.tensor(k), wanted);
+  };
+  const auto statistic = [&](int k) { return shaped(k, {sizes[0], groups}, {sizes[0], groups, 1, 1}); };
+  Values results =
+      normalization_backward(call, shaped(0, x.sizes(), sizes), reshape(x, sizes), statistic(2), statistic(3),
+                             shaped(4, {x.sizes()[1]}, {groups, sizes[2], 1}), {2, 3}, {0, 3});
+  results[0] = in_format_of(x, reshape(results[0].as<TensorValue>()->buffer, x.sizes()));
+  for (const int k : {1, 2}) results[k] = call.invoke("aten::flatten", {results[k]});
+  return masked_results(call, 9, results);
+}
+
+/// The scores are computed again, whole.
+Value attention_backward(Call& call) {
+  for (int k = 0; k < 5; ++k) expect_rank(call.tensor(k), 4, "each operand");
+  expect(call.real(6) == 0, "dropout is not supported");
+  const auto op = [&](std::string_view name, const Values& arguments) { return call.apply(name, arguments); };
+  const auto turned = [](const Buffer& x) { return transpose(x, 2, 3); };
+  const Buffer gradient = widened(call.tensor(0));
+  const Buffer query = widened(call.tensor(1));
+  const Size heads = call.tensor(2).sizes()[1];
+  require_groups(call, query.sizes()[1], heads);
+  const Size group = query.sizes()[1] / heads;
+  const Buffer key = op("aten::repeat_interleave", {widened(call.tensor(2)), group, 1});
+  const Buffer value = op("aten::repeat_interleave", {widened(call.tensor(3)), group, 1});
+  const Value scale =
+      call.is_none(9) ? number_value(1 / sqrt(cast(DType::float64, max(query.sizes()[3], 1)))) : call[9];
+
+  Buffer scores = op("aten::mul", {op("aten::matmul", {query, turned(key)}), scale});
+  if (!call.is_none(8)) scores = op("aten::add", {scores, converted(call.tensor(8), scores.dtype())});
+  call.require_sizes(call.tensor(5), part(scores.sizes(), 0, 3), "the logsumexp");
+  Buffer weights =
+      op("aten::exp", {op("aten::sub", {scores, unsqueeze(converted(call.tensor(5), scores.dtype()), 3)})});
+  if (call.flag(7)) weights = op("aten::tril", {weights});
+  const Buffer common = reduced_keeping(op("aten::mul", {gradient, widened(call.tensor(4))}), {3}, Combine::sum);
+  const Buffer slopes =
+      op("aten::mul",
+         {op("aten::mul", {weights, op("aten::sub", {op("aten::matmul", {gradient, turned(value)}), common})}), scale});
+
+  const auto finished = [&](const Buffer& sums, int k) {
+    const Buffer own =
+        k == 1 ? sums : reduced(op("aten::unflatten", {sums, 1, Sizes{heads, group}}), {2}, Combine::sum);
+    call.require_sizes(own, call.tensor(k).sizes(), "an operand's gradient");
+    return restrided(converted(own, call.tensor(k).dtype()), dense_strides(own.sizes(), {0, 2, 1, 3}));
+  };
+  return Values{finished(op("aten::matmul", {slopes, key}), 1),
+                finished(op("aten::matmul", {turned(slopes), query}), 2),
+                finished(op("aten::matmul", {turned(weights), gradient}), 3)};
 }
 
 Value convolution_backward(Call& call) {
   const Buffer gradient = call.tensor(0);
   const Buffer x = call.tensor(1);
   const Buffer weight = call.tensor(2);
-  expect(!call.flag(7), "the gradient of a transposed convolution is not supported");
   const Buffer forward =
-      call.apply("aten::convolution", {x, weight, {}, call[4], call[5], call[6], false, call[8], call[9]});
+      call.apply("aten::convolution", {x, weight, {}, call[4], call[5], call[6], call[7], call[8], call[9]});
   expect_rank(x, weight.rank(), "the input");
   expect_same_dtype(gradient, x);
   call.require_sizes(gradient, forward.sizes(), "the gradient");
@@ -154,29 +210,35 @@ Value convolution_backward(Call& call) {
   const Size groups = call.size(9);
   const Sizes padding = per_axis(call, 5, count, 0, "padding");
   Window window{per_axis(call, 4, count, 1, "stride"), padding, {}, per_axis(call, 6, count, 1, "dilation")};
+  // A transposed convolution is the gradient of a plain one, from `image` to `features`.
+  const bool is_transposed = call.flag(7);
+  const Buffer& image = is_transposed ? gradient : x;
+  const Buffer& features = is_transposed ? x : gradient;
 
   // A tap's gradient sums over the batch and over the places where the tap was used.
   const Sizes w = axes_for(weight.sizes());
-  const Sizes r = inner_axes_for(erased(gradient.sizes(), 1));
+  const Sizes r = inner_axes_for(erased(features.sizes(), 1));
   Sizes source = {r[0], w[0] / (weight.sizes()[0] / groups) * weight.sizes()[1] + w[1]};
   for (int k = 0; k < count; ++k) {
     source.push_back(r[k + 1] * window.stride[k] + w[k + 2] * window.dilation[k]);
     const Size covered =
-        (gradient.sizes()[k + 2] - 1) * window.stride[k] + (weight.sizes()[k + 2] - 1) * window.dilation[k] + 1;
-    window.after.push_back(covered - padding[k] - x.sizes()[k + 2]);
+        (features.sizes()[k + 2] - 1) * window.stride[k] + (weight.sizes()[k + 2] - 1) * window.dilation[k] + 1;
+    window.after.push_back(covered - padding[k] - image.sizes()[k + 2]);
   }
-  const Buffer input = padded(x, joined({0, 0}, padding), joined({0, 0}, padding), constant(x.dtype(), 0));
+  const Buffer input = padded(image, joined({0, 0}, padding), joined({0, 0}, padding), constant(x.dtype(), 0));
   const Buffer taps =
-      contracted("weight_backward", contraction(w, r, gradient.at(inserted(r, 1, w[0])), input.at(source)));
+      contracted("weight_backward", contraction(w, r, features.at(inserted(r, 1, w[0])), input.at(source)));
+  const Buffer slopes = is_transposed ? convolve(call, gradient, weight, window, groups)
+                                      : convolve_transposed(call, gradient, weight, window, groups);
 
   const MemoryFormat format = std::max(suggested_format(x), suggested_format(weight));
   const auto finished = [&](const Buffer& sums) {
     return restrided(converted(sums, x.dtype()), strides_in(format, sums.sizes()));
   };
   const Axes others = axes_beside_channels(x.rank());
-  return masked_results(call, 10,
-                        {finished(convolve_transposed(call, gradient, weight, window, groups)), finished(taps),
-                         converted(reduced(widened(gradient), others, Combine::sum), x.dtype())});
+  return masked_results(
+      call, 10,
+      {finished(slopes), finished(taps), converted(reduced(widened(gradient), others, Combine::sum), x.dtype())});
 }
 
 Value max_pool_backward(Call& call) {
@@ -234,6 +296,17 @@ void add_gradients(Registry& ops) {
       "Tensor? running_var, Tensor? save_mean, Tensor? save_invstd, bool train, float eps, bool[3] output_mask) -> "
       "(Tensor, Tensor, Tensor)",
       batch_norm_backward);
+  ops.add(
+      "aten::native_group_norm_backward(Tensor grad_out, Tensor input, Tensor mean, Tensor rstd, Tensor? weight, int "
+      "N, "
+      "int C, int HxW, int group, bool[3] output_mask) -> (Tensor, Tensor, Tensor)",
+      group_norm_backward);
+  ops.add(
+      "aten::_scaled_dot_product_flash_attention_for_cpu_backward(Tensor grad_out, Tensor query, Tensor key, Tensor "
+      "value, "
+      "Tensor out, Tensor logsumexp, float dropout_p, bool is_causal, *, Tensor? attn_mask=None, float? scale=None) -> "
+      "(Tensor, Tensor, Tensor)",
+      attention_backward);
   ops.add(
       "aten::convolution_backward(Tensor grad_output, Tensor input, Tensor weight, int[]? bias_sizes, int[] stride, "
       "int[] padding, int[] dilation, bool transposed, int[] output_padding, int groups, bool[3] output_mask) -> "

@@ -45,6 +45,18 @@ Value split(Call& call) {
   return equal_parts(cut, length, part_count(exact * length == cut.size() ? exact : ceil_div(cut.size(), length)));
 }
 
+/// For a symbolic size, where the graph tells the number of parts.
+Value split_into(Call& call) {
+  const Cut cut(call, 2);
+  const Size length = call.size(1);
+  const std::int64_t count = part_count(call.size(3));
+  const Size last = cut.size() - length * (count - 1);
+  constexpr const char* kFault = "a size of {} does not give {} parts of {}";
+  call.require_le(1, min(last, count), kFault, cut.size(), count, length);
+  call.require_le(last, length, kFault, cut.size(), count, length);
+  return equal_parts(cut, length, count);
+}
+
 Value split_with_sizes(Call& call) {
   const Cut cut(call, 2);
   const Sizes lengths = call.sizes(1);
@@ -200,6 +212,7 @@ void add_joining(Registry& ops) {
   constexpr std::string_view kSplitWithSizes = "Tensor self, int[] split_sizes, int dim=0";
   ops.add(message("aten::split({}) -> Tensor[]", kSplit), Kind::view, split);
   ops.alias("aten::unsafe_split", "aten::split");
+  ops.add("tenfuse::split_into(Tensor self, int split_size, int dim, int count) -> Tensor[]", Kind::view, split_into);
   ops.add("aten::split(Tensor self, int[] split_size, int dim=0) -> Tensor[]", Kind::view, split_with_sizes);
   ops.add(message("aten::split({}) -> Tensor[]", kSplitWithSizes), Kind::view, split_with_sizes);
   ops.add(message("aten::split_with_sizes({}) -> Tensor[]", kSplitWithSizes), Kind::view, split_with_sizes);

@@ -281,6 +281,8 @@ void add_number_conversions(Registry& ops) {
     return to_int(number, trunc);
   });
   ops.add("aten::item(Tensor self) -> Scalar", Kind::scalar, [](Call& call) { return number_value(single(call)); });
+  ops.add("tenfuse::as_size(int a) -> int", Kind::scalar,
+          [](Call& call) -> Value { return call.size_from_data(call.number(0, DType::int64), -Size::kUnbounded); });
   ops.alias("aten::_local_scalar_dense", "aten::item");
   ops.alias("aten::ScalarImplicit", "aten::item");
   ops.add("prim::NumToTensor(Scalar a) -> Tensor", Kind::scalar, [](Call& call) -> Value { return call.tensor(0); });

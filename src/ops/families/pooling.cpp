@@ -1,3 +1,4 @@
+#include "loops/walk.h"
 #include "ops/convolve.h"
 #include "ops/families/families.h"
 #include "ops/reduce.h"
@@ -6,7 +7,7 @@
 namespace tenfuse::ops {
 namespace {
 
-/// Windows over the last axes of argument 0.
+/// Windows over the last axes of the argument `at`, which the other arguments follow.
 struct Windows {
   Buffer x;
   /// The first spatial axis.
@@ -21,7 +22,8 @@ struct Windows {
   /// A dilated window can miss the image. For each spatial axis, its first position that is not before the image.
   Sizes past_start;
 
-  Windows(const Call& call, int count) : x(call.tensor(0)), first(x.rank() - count), before(x.rank()), after(x.rank()) {
+  Windows(const Call& call, int count, int at)
+      : x(call.tensor(at)), first(x.rank() - count), before(x.rank()), after(x.rank()) {
     expect(first == 1 || first == 2, "expected {} or {} dimensions, found {}", count + 1, count + 2, x.sizes());
     expect(x.dtype() != DType::boolean, "bool tensors are not supported");
     sizes = part(x.sizes(), 0, first);
@@ -38,11 +40,11 @@ struct Windows {
 };
 
 /// For arguments `(self, kernel_size, stride, padding)`.
-Windows sliding(const Call& call, int count, const Sizes& dilation, bool ceil_mode) {
-  Windows windows(call, count);
-  const Sizes kernel = per_axis(call, 1, count, 1, "kernel size");
-  const Sizes stride = call.list(2).empty() ? kernel : per_axis(call, 2, count, 1, "stride");
-  const Sizes padding = per_axis(call, 3, count, 0, "padding");
+Windows sliding(const Call& call, int count, const Sizes& dilation, bool ceil_mode, int at = 0) {
+  Windows windows(call, count, at);
+  const Sizes kernel = per_axis(call, at + 1, count, 1, "kernel size");
+  const Sizes stride = call.list(at + 2).empty() ? kernel : per_axis(call, at + 2, count, 1, "stride");
+  const Sizes padding = per_axis(call, at + 3, count, 0, "padding");
   for (int k = 0; k < count; ++k) {
     const int axis = windows.first + k;
     const Size& size = windows.x.sizes()[axis];
@@ -68,10 +70,10 @@ Windows sliding(const Call& call, int count, const Sizes& dilation, bool ceil_mo
   return windows;
 }
 
-/// For arguments `(self, output_size)`.
-Windows adaptive(const Call& call, int count) {
-  Windows windows(call, count);
-  windows.sizes = joined(windows.sizes, per_axis(call, 1, count, 0, "output size"));
+Windows adaptive(const Call& call, const Sizes& output_sizes, int at = 0) {
+  const int count = static_cast<int>(output_sizes.size());
+  Windows windows(call, count, at);
+  windows.sizes = joined(windows.sizes, output_sizes);
   windows.source = windows.axes = axes_for(windows.sizes);
   Sizes extents;
   for (int axis = windows.first; axis < windows.x.rank(); ++axis) {
@@ -119,11 +121,41 @@ Buffer averages(const Windows& windows, const Size& divisor) {
   return pointwise("avg_pool", windows.axes, cast(x.dtype(), mean), windows.strides());
 }
 
-Value avg_pool(const Call& call, int count) {
-  const Windows windows = sliding(call, count, Sizes(count, 1), call.flag(4));
-  if (count > 1 && !call.is_none(6)) {
-    expect(call.integer(6) != 0, "the divisor must not be 0");
-    return averages(windows, call.size(6));
+/// The gradient of `averages`, for that of its result in argument 0.
+Buffer shares(const Call& call, const Windows& windows, const Size& divisor) {
+  const Buffer& x = windows.x;
+  const Buffer gradient = call.tensor(0);
+  expect_float(x);
+  expect_same_dtype(gradient, x);
+  call.require_sizes(gradient, windows.sizes, "the gradient");
+  const Sizes outer = make_axes(windows.sizes, "window");
+  Rewriter renamed(zip(windows.axes, outer));
+  const Expr share = widen(gradient.at(outer)) / cast(math_dtype(x.dtype()), renamed(divisor));
+  const Buffer zeros =
+      padded(filled(x.sizes(), constant(share.dtype(), 0)), windows.before, windows.after, constant(share.dtype(), 0));
+  const Writes writes{joined(outer, renamed(windows.inner_axes)), renamed(windows.source), share,
+                      Reducer::sum(share.dtype()).combine};
+  Buffer sums = updated("shares", zeros, writes, {});
+  for (int axis = windows.first; axis < x.rank(); ++axis)
+    sums = slice(sums, axis, {windows.before[axis], x.sizes()[axis]});
+  return in_format_of(x, converted(sums, x.dtype()));
+}
+
+Size area_of(const Windows& windows) {
+  Size area = 1;
+  for (const Size& axis : windows.inner_axes) area = area * axis.end();
+  return area;
+}
+
+/// With `at` 1, its gradient.
+Value avg_pool(const Call& call, int count, int at) {
+  const Windows windows = sliding(call, count, Sizes(count, 1), call.flag(at + 4), at);
+  const auto result = [&](const Size& divisor) {
+    return at == 0 ? averages(windows, divisor) : shares(call, windows, divisor);
+  };
+  if (count > 1 && !call.is_none(at + 6)) {
+    expect(call.integer(at + 6) != 0, "the divisor must not be 0");
+    return result(call.size(at + 6));
   }
   Size divisor = 1;
   for (int k = 0; k < count; ++k) {
@@ -133,22 +165,27 @@ Value avg_pool(const Call& call, int count) {
     const Size& padding = windows.before[axis];
     const Size end = windows.x.sizes()[axis] + padding;
     // What hangs over the padding never counts.
-    const Size padded_count = call.flag(4) ? min(kernel, end + padding - start) : kernel;
-    divisor = divisor * (call.flag(5) ? padded_count : min(start + kernel, end) - max(start, padding));
+    const Size padded_count = call.flag(at + 4) ? min(kernel, end + padding - start) : kernel;
+    divisor = divisor * (call.flag(at + 5) ? padded_count : min(start + kernel, end) - max(start, padding));
   }
-  return averages(windows, divisor);
+  return result(divisor);
+}
+
+Value adaptive_avg_pool_backward(const Call& call, int count) {
+  const Sizes sizes = call.tensor(0).sizes();
+  expect(std::ssize(sizes) > count, "a gradient of sizes {} has too few dimensions", sizes);
+  const Windows windows = adaptive(call, {sizes.end() - count, sizes.end()}, 1);
+  return shares(call, windows, area_of(windows));
 }
 
 Value adaptive_avg_pool(const Call& call, int count) {
-  const Windows windows = adaptive(call, count);
+  const Windows windows = adaptive(call, per_axis(call, 1, count, 0, "output size"));
   const Buffer& x = windows.x;
   expect_float(x);
   if (part(windows.sizes, windows.first, x.rank()) == Sizes(count, 1)) {
     return restrided(converted(mean_of(widened(x), axes_from(windows.first, x.rank())), x.dtype()), windows.strides());
   }
-  Size divisor = 1;
-  for (const Size& axis : windows.inner_axes) divisor = divisor * axis.end();
-  const Buffer means = averages(windows, divisor);
+  const Buffer means = averages(windows, area_of(windows));
   return count == 3 ? restrided(means, contiguous_strides(windows.sizes)) : means;
 }
 
@@ -179,13 +216,20 @@ void add_pooling(Registry& ops) {
       "({1}, int[{0}] dilation=1, bool ceil_mode=False) -> (Tensor, Tensor)", Kind::plain,
       [](const Call& call, int axes) -> Value { return maxima_and_positions(max_windows(call, axes)); });
   add({"aten::avg_pool1d", "aten::avg_pool2d", "aten::avg_pool3d"},
-      "({1}, bool ceil_mode=False, bool count_include_pad=True{2}) -> Tensor", Kind::plain, avg_pool);
+      "({1}, bool ceil_mode=False, bool count_include_pad=True{2}) -> Tensor", Kind::plain,
+      [](const Call& call, int axes) { return avg_pool(call, axes, 0); });
+  add({"aten::avg_pool2d_backward", "aten::avg_pool3d_backward"},
+      "(Tensor grad_output, {1}, bool ceil_mode=False, bool count_include_pad=True{2}) -> Tensor", Kind::plain,
+      [](const Call& call, int axes) { return avg_pool(call, axes, 1); });
+  add({"aten::_adaptive_avg_pool2d_backward", "aten::_adaptive_avg_pool3d_backward"},
+      "(Tensor grad_output, Tensor self) -> Tensor", Kind::plain, adaptive_avg_pool_backward);
   add({"aten::adaptive_avg_pool1d", "aten::adaptive_avg_pool2d", "aten::adaptive_avg_pool3d",
        "aten::_adaptive_avg_pool2d", "aten::_adaptive_avg_pool3d"},
       "(Tensor self, int[{0}] output_size) -> Tensor", Kind::plain, adaptive_avg_pool);
   add({"aten::adaptive_max_pool1d", "aten::adaptive_max_pool2d", "aten::adaptive_max_pool3d"},
-      "(Tensor self, int[{0}] output_size) -> (Tensor, Tensor)", Kind::plain,
-      [](const Call& call, int axes) -> Value { return maxima_and_positions(adaptive(call, axes)); });
+      "(Tensor self, int[{0}] output_size) -> (Tensor, Tensor)", Kind::plain, [](const Call& call, int axes) -> Value {
+        return maxima_and_positions(adaptive(call, per_axis(call, 1, axes, 0, "output size")));
+      });
 }
 
 }  // namespace tenfuse::ops

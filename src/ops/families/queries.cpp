@@ -118,6 +118,7 @@ void add_type_queries(Registry& ops) {
   ops.add(
       "aten::is_contiguous(Tensor self, MemoryFormat memory_format=0) -> bool", Kind::scalar,
       [](Call& call) -> Value { return is_contiguous_in(memory_format_of(call.integer(1)), with_strides_read(call)); });
+  ops.alias("aten::sym_is_contiguous", "aten::is_contiguous");
   ops.add("aten::device(str a) -> Device", Kind::scalar, [](Call& call) { return call[0]; });
 }
 
@@ -165,6 +166,15 @@ void add_queries(Registry& ops) {
       Kind::assertion, assert_metadata);
   // For an input: a call must give it with the strides of its type, since a copy would not do.
   ops.add("tenfuse::require_strides(Tensor self) -> ()", Kind::assertion, [](Call&) { return Value(); });
+  ops.add("tenfuse::raise(str message) -> ()", Kind::assertion, [](Call& call) {
+    call.refuse_calls(call.text(0).empty() ? "the model raises an exception" : call.text(0));
+    return Value();
+  });
+  ops.add("aten::_assert_async(Tensor self, str assert_msg='an assertion failed') -> ()", Kind::assertion,
+          [](Call& call) -> Value {
+            const Expr holds = number_expr(call.invoke("aten::Bool", {call[0]}));
+            return scalar_buffer(call.check(holds, holds, call.text(1).empty() ? "an assertion failed" : call.text(1)));
+          });
   ops.add("aten::_assert_scalar(Scalar self, str assert_msg) -> ()", Kind::assertion, assert_scalar);
   ops.add("aten::sym_constrain_range(Scalar size, *, int? min=None, int? max=None) -> ()", Kind::assertion,
           constrain_range);

@@ -219,9 +219,6 @@ void add_rearranging(Registry& ops) {
   });
   ops.add("aten::repeat_interleave(Tensor self, int repeats, int? dim=None, *, int? output_size=None) -> Tensor",
           Kind::selection, repeat_interleave);
-  // Without this entry, `output_size` would be read as a count for the overload above.
-  ops.add("aten::repeat_interleave(Tensor repeats, *, int? output_size=None) -> Tensor",
-          [](Call&) -> Value { refuse("counts that come from a tensor are not supported"); });
   ops.add("aten::tril(Tensor self, int diagonal=0) -> Tensor", [](Call& call) { return triangle(call, true); });
   ops.add("aten::triu(Tensor self, int diagonal=0) -> Tensor", [](Call& call) { return triangle(call, false); });
   ops.add("aten::diff(Tensor self, int n=1, int dim=-1, Tensor? prepend=None, Tensor? append=None) -> Tensor", diff);

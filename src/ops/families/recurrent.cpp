@@ -1,4 +1,4 @@
-// Recurrent cells, and whole layers of them unrolled over time.
+// Recurrent cells, and whole layers of them, which loop over time.
 
 #include "ops/families/families.h"
 #include "ops/views.h"
@@ -6,9 +6,6 @@
 
 namespace tenfuse::ops {
 namespace {
-
-/// Time steps times layers times directions. Each is a few stages of its own.
-constexpr std::int64_t kMaxRecurrentSteps = 2048;
 
 /// The hidden state, and for an LSTM the cell state after it.
 using State = std::vector<Buffer>;
@@ -75,14 +72,20 @@ Value one_step(const Call& call, const Cell& cell) {
 Buffer sweep(const Call& call, const Cell& cell, const Buffer& x, State& state, Values parameters, bool backward) {
   parameters.resize(4);
   const Buffer from_inputs = call.apply("aten::linear", {x, parameters[0], parameters[2]});
-  const std::int64_t steps = x.sizes()[0].constant();
-  std::vector<Buffer> outputs(steps);
-  for (std::int64_t step = 0; step < steps; ++step) {
-    const std::int64_t time = backward ? steps - 1 - step : step;
-    state = advance(call, cell, select(from_inputs, 0, time), state, parameters[1], parameters[3]);
-    outputs[time] = unsqueeze(state[0], 0);
-  }
-  return concatenate(outputs, 0);
+  const Size& steps = x.sizes()[0];
+  expect_rank(state[0], 2, "the hidden state");
+  state.push_back(filled(joined({steps}, state[0].sizes()), constant(x.dtype(), 0)));
+  state = call.repeat(steps, state, [&](const Size& step, const State& values) {
+    const Size time = backward ? steps - 1 - step : step;
+    State next = advance(call, cell, select(from_inputs, 0, time), {values.begin(), values.end() - 1}, parameters[1],
+                         parameters[3]);
+    const Sizes r = inner_axes_for(next[0].sizes());
+    next.push_back(updated("outputs", values.back(), {r, joined({time}, r), next[0].at(r), nullptr, true}, {}));
+    return next;
+  });
+  const Buffer outputs = state.back();
+  state.pop_back();
+  return outputs;
 }
 
 Value all_steps(const Call& call, const Cell& cell) {
@@ -95,9 +98,7 @@ Value all_steps(const Call& call, const Cell& cell) {
   const Values& parameters = call.list(2);
   expect(sweeps > 0 && Size(sweeps) * per_sweep == parameters.size(),
          "expected {} parameters for each layer and direction; projections are not supported", per_sweep);
-  const auto steps = x.sizes()[0].as_constant();
-  expect(steps && *steps > 0 && *steps <= kMaxRecurrentSteps / sweeps,
-         "the length must be a constant from 1 to {}, not {}", kMaxRecurrentSteps / sweeps, x.sizes()[0]);
+  call.require_le(1, x.sizes()[0], "the sequence is empty");
 
   const State first = given_state(call, cell);
   std::vector<State> last(cell.states);
@@ -119,6 +120,23 @@ Value all_steps(const Call& call, const Cell& cell) {
   return results;
 }
 
+/// What PyTorch decomposes an LSTM into. The last result is a workspace, which only its own gradient can read.
+Value one_lstm_sweep(Call& call) {
+  constexpr std::int64_t kLstmMode = 2;
+  expect(call.size(9) == kLstmMode && call.list(8).empty() && !call.flag(14), "only plain LSTM layers are supported");
+  expect_rank(call.tensor(0), 3, "the input");
+  call.require_le(1, call.tensor(0).sizes()[0], "the sequence is empty");
+  State state;
+  for (const int k : {5, 6}) {
+    expect_rank(call.tensor(k), 3, "each state");
+    state.push_back(select(call.tensor(k), 0, 0));
+  }
+  Values parameters = {call[1], call[2], call[3], call[4]};
+  if (!call.flag(12)) parameters.resize(2);
+  const Buffer outputs = sweep(call, {4, 2, lstm_step}, call.tensor(0), state, parameters, call.flag(7));
+  return Values{outputs, unsqueeze(state[0], 0), unsqueeze(state[1], 0), filled({0}, constant(DType::uint8, 0))};
+}
+
 void add_cell(Registry& ops, std::string_view name, std::string_view cell_name, const Cell& cell) {
   const bool two = cell.states == 2;
   const std::string_view state = two ? "Tensor[] hx" : "Tensor hx";
@@ -138,6 +156,11 @@ void add_recurrent(Registry& ops) {
   add_cell(ops, "aten::gru", "aten::gru_cell", {3, 1, gru_step});
   add_cell(ops, "aten::rnn_tanh", "aten::rnn_tanh_cell", {1, 1, tanh_step});
   add_cell(ops, "aten::rnn_relu", "aten::rnn_relu_cell", {1, 1, relu_step});
+  ops.add(
+      "aten::mkldnn_rnn_layer(Tensor input, Tensor weight0, Tensor weight1, Tensor weight2, Tensor weight3, "
+      "Tensor hx_, Tensor cx_, bool reverse, int[] batch_sizes, int mode, int hidden_size, int num_layers, "
+      "bool has_biases, bool bidirectional, bool batch_first, bool train) -> (Tensor, Tensor, Tensor, Tensor)",
+      one_lstm_sweep);
 }
 
 }  // namespace tenfuse::ops

@@ -297,6 +297,12 @@ void add_reshapes(Registry& ops) {
     if (!is_contiguous_in(kFormat, x)) call.set_copies([=] { return format_margin(kFormat, x); });
     return restrided(view(call, {-1}), {1});
   });
+  ops.add("aten::resize(Tensor self, int[] size, *, MemoryFormat? memory_format=None) -> Tensor", Kind::view,
+          [](Call& call) {
+            expect(call.is_none(2), "a memory format is not supported");
+            call.set_stride_use(StrideUse::values);
+            return call.invoke("aten::as_strided", {call[0], call[1], contiguous_strides(call.sizes(1))});
+          });
   ops.add("aten::unflatten(Tensor self, int dim, int[] sizes) -> Tensor", Kind::view, unflatten);
   ops.add("aten::squeeze(Tensor self) -> Tensor", Kind::view,
           [](Call& call) { return squeeze(call, axes_from(0, call.tensor(0).rank())); });

@@ -6,11 +6,13 @@
 #include "ops/convolve.h"
 #include "ops/elementwise.h"
 #include "ops/families/families.h"
+#include "ops/filters.h"
+#include "ops/reduce.h"
 
 namespace tenfuse::ops {
 namespace {
 
-enum class Filter : std::uint8_t { nearest, nearest_exact, linear, cubic };
+enum class Filter : std::uint8_t { nearest, nearest_exact, linear, cubic, antialiased_linear, antialiased_cubic };
 
 /// One axis of a resampling.
 struct Stretch {
@@ -65,13 +67,6 @@ Buffer nearest(const Buffer& x, int axis, const Stretch& stretch, bool exact, co
   return pointwise("upsample", i, x.at(replaced(i, axis, source)));
 }
 
-/// Keys' cubic convolution with a = -0.75, at a distance of at most 1 or of 1 to 2.
-Expr cubic_weight(const Expr& distance, bool is_near) {
-  constexpr double kA = -0.75;
-  if (is_near) return ((kA + 2) * distance - (kA + 3)) * distance * distance + 1;
-  return ((kA * distance - 5 * kA) * distance + 8 * kA) * distance - 4 * kA;
-}
-
 Buffer interpolated(const Buffer& x, int axis, const Stretch& stretch, bool cubic) {
   if (!cubic && stretch.to == stretch.from) return x;
   const Sizes o = axes_for({stretch.to});
@@ -83,9 +78,8 @@ Buffer interpolated(const Buffer& x, int axis, const Stretch& stretch, bool cubi
   if (!cubic) place = max(place, 0);
   const Expr left = min(floor(place), cast(x.dtype(), stretch.from - 1));
   const Expr t = clamp(place - left, 0, 1);
-  const std::vector<Expr> weights = cubic ? std::vector{cubic_weight(t + 1, false), cubic_weight(t, true),
-                                                        cubic_weight(1 - t, true), cubic_weight(2 - t, false)}
-                                          : std::vector{1 - t, t};
+  const std::vector<Expr> weights = cubic ? cubic_weights(t) : std::vector{1 - t, t};
+
   const Sizes i = axes_for(replaced(x.sizes(), axis, stretch.to));
   Expr sum;
   int offset = cubic ? -1 : 0;
@@ -98,15 +92,45 @@ Buffer interpolated(const Buffer& x, int axis, const Stretch& stretch, bool cubi
   return pointwise("upsample", i, sum);
 }
 
-Size scaled_size(const Size& size, double factor) {
+/// As in Pillow: where the image shrinks, the filter widens, and its weights are scaled to add up to 1.
+Buffer antialiased(const Buffer& x, int axis, const Stretch& stretch, bool cubic) {
+  constexpr double kCubicSlope = -0.5;
+  if (stretch.to == stretch.from) return x;
+  const DType dtype = x.dtype();
+  const int width = cubic ? 4 : 2;
+  const Expr stays = eq(Expr(stretch.to), Expr(stretch.from));
+  const Expr step = select(stays, 1, stretch.step(dtype));
+  const Expr widening = max(step, 1);
+  Size most = ceil_div(max(stretch.from, stretch.to) * width, max(stretch.to - (stretch.align_corners ? 1 : 0), 1)) + 1;
+  if (stretch.factor > 0) most = max(most, static_cast<std::int64_t>(std::min(width / stretch.factor, 0x1p31)) + 2);
+
+  const Sizes o = axes_for({stretch.to, min(most, stretch.from)});
+  const Expr centre = step * (cast(dtype, o[0]) + 0.5);
+  const Expr source = max(cast(DType::int64, centre - widening * (width / 2) + 0.5), 0) + Expr(o[1]);
+  const Expr is_tap = source < min(cast(DType::int64, centre + widening * (width / 2) + 0.5), Expr(stretch.from));
+  const Expr distance = abs((cast(dtype, source) - centre + 0.5) * (1 / widening));
+  const Expr far = cubic ? select(distance < 2, cubic_weight(distance, false, kCubicSlope), 0) : constant(dtype, 0);
+  const Expr near = cubic ? cubic_weight(distance, true, kCubicSlope) : 1 - distance;
+  const Buffer raw = pointwise("filter", o, select(is_tap, select(distance < 1, near, far), 0));
+  const Expr total = element(reduced_keeping(raw, {1}, Combine::sum), o);
+  const Buffer weights = pointwise("weight", o, select(eq(total, 0), raw.at(o), raw.at(o) / total));
+  const Buffer sources = pointwise("source", o, select(is_tap, source, -1));
+
+  const Sizes i = axes_for(replaced(x.sizes(), axis, stretch.to));
+  const Sizes r = inner_axes_for({o[1].end()});
+  const Expr place = sources(i[axis], r[0]);
+  const Expr term = x.at(replaced(i, axis, to_index(max(place, 0), 0, stretch.from))) * weights(i[axis], r[0]);
+  return sequential("upsample", i, r, select(place < 0, 0, term), Combine::sum);
+}
+
+Size scaled_size(const Call& call, const Size& size, double factor) {
   expect(factor > 0 && factor < 0x1p31, "the scale factor {} is not valid", factor);
   if (factor == std::floor(factor)) return size * static_cast<std::int64_t>(factor);
   if (const auto known = size.as_constant(); known && *known < INT32_MAX)
     return static_cast<std::int64_t>(static_cast<double>(*known) * factor);
   constexpr std::int64_t kDenominator = 1024;
   const double numerator = factor * kDenominator;
-  if (numerator != std::floor(numerator))
-    fail_on_symbol(message("the symbolic size {} cannot be scaled by {}; give the output size", size, factor));
+  if (numerator != std::floor(numerator)) return call.size_from_data(floor(cast(DType::float64, size) * factor));
   return size * static_cast<std::int64_t>(numerator) / kDenominator;
 }
 
@@ -133,8 +157,8 @@ Value upsample(const Call& call, int count, Filter filter, bool factors_in_list)
       expect(factor.has_value(), "a scale factor must be known when the graph is compiled");
       stretch.factor = *factor;
     }
-    stretch.to =
-        call.is_none(1) ? scaled_size(stretch.from, stretch.factor) : per_axis(call, 1, count, 1, "output size")[k];
+    stretch.to = call.is_none(1) ? scaled_size(call, stretch.from, stretch.factor)
+                                 : per_axis(call, 1, count, 1, "output size")[k];
     call.require_le(1, min(stretch.from, stretch.to), "a size of {} cannot be resampled to {}", stretch.from,
                     stretch.to);
     stretches.push_back(stretch);
@@ -142,8 +166,9 @@ Value upsample(const Call& call, int count, Filter filter, bool factors_in_list)
   }
   Buffer x = picks ? given : widened(given);
   for (int k = count - 1; k >= 0; --k) {
+    const auto blend = filter >= Filter::antialiased_linear ? antialiased : interpolated;
     x = picks ? nearest(x, k + 2, stretches[k], filter == Filter::nearest_exact, takes_pixel_kernel(given, sizes))
-              : interpolated(x, k + 2, stretches[k], filter == Filter::cubic);
+              : blend(x, k + 2, stretches[k], filter == Filter::cubic || filter == Filter::antialiased_cubic);
   }
   return in_format_of(given, converted(x, given.dtype()));
 }
@@ -173,6 +198,8 @@ void add_upsampling(Registry& ops) {
   for (const char* name : {"aten::upsample_linear1d", "aten::upsample_bilinear2d", "aten::upsample_trilinear3d"})
     add_filter(ops, name, Filter::linear);
   add_filter(ops, "aten::upsample_bicubic2d", Filter::cubic);
+  add_filter(ops, "aten::_upsample_bilinear2d_aa", Filter::antialiased_linear);
+  add_filter(ops, "aten::_upsample_bicubic2d_aa", Filter::antialiased_cubic);
 }
 
 }  // namespace tenfuse::ops

@@ -90,7 +90,7 @@ void Aliases::add(const Node& node) {
     for (const Value* output : node.outputs()) {
       if (!node.inputs().empty()) unite(output, node.input(0));
     }
-  } else if (!traits.assertion && !is_pure(node, table_)) {
+  } else if (!traits.assertion && !node.attribute(ir::kDataSizes) && !is_pure(node, table_)) {
     unite_all(node);
     for (const Values* values : {&node.inputs(), &node.outputs()}) {
       for (const Value* value : *values) group_of(value).is_written |= has_memory(value);

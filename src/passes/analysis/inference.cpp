@@ -87,7 +87,7 @@ std::string symbol_name_for(const Value* input, std::set<std::string>& taken) {
 
 }  // namespace
 
-Inference::Inference(const ir::Graph& graph, const OpTable& table) : table_(table) {
+Inference::Inference(const ir::Graph& graph, const OpTable& table) : graph_(graph), table_(table) {
   ir::for_each_node(graph, [&](const Node* node) { has_changing_containers_ |= changes_container(*node); });
   for (const Value* input : graph.inputs()) facts(input).type = with_default_strides(input->type());
 }
@@ -192,7 +192,9 @@ std::optional<ops::Evaluation> Inference::evaluate(const Node& node) {
   const ir::Type stated = node.outputs().empty() ? ir::Type() : node.output()->type();
   const std::optional<DType> dtype = stated.tensor() ? stated.tensor()->dtype : stated.partial().dtype;
   try {
-    ops::Evaluation evaluation = ops::evaluate(table_, kind, arguments, dtype);
+    ops::DataSizes data_sizes{ir::data_sizes_of(node)};
+    if (may_name_) data_sizes.new_name = [this] { return new_name(); };
+    ops::Evaluation evaluation = ops::evaluate(table_, kind, arguments, dtype, data_sizes);
     if (node.is("prim::ConstantChunk")) evaluation.results = ops::Values(*evaluation.results[0].as<ops::Values>());
     for (const ops::Value& result : evaluation.results) check_limits(result);
     return evaluation;
@@ -219,6 +221,64 @@ std::optional<ops::Evaluation> Inference::infer(const Node& node) {
   }
   for (std::size_t i = 0; i < results.size(); ++i) remember(node, node.output(i), results[i]);
   return evaluation;
+}
+
+std::optional<ops::Evaluation> Inference::infer_and_name(Node& node) {
+  std::optional<ops::Evaluation> evaluation;
+  may_name_ = true;
+  try {
+    evaluation = infer(node);
+  } catch (const Error&) {
+    may_name_ = false;
+    if (!make_sizes_of_ints(node)) throw;
+    return infer_and_name(node);
+  }
+  may_name_ = false;
+  if (evaluation && !evaluation->data_sizes.empty())
+    node.set_attribute(ir::kDataSizes, ir::Constant::of_ints(evaluation->data_sizes));
+  return evaluation;
+}
+
+bool Inference::make_sizes_of_ints(Node& node) {
+  bool changed = false;
+  for (std::size_t k = 0; k < node.inputs().size() && !node.is(kAsSize); ++k) {
+    Value* input = node.input(k);
+    if (input->node()->is(ir::kListConstruct) && !node.is(ir::kListConstruct) && make_sizes_of_ints(*input->node())) {
+      infer(*input->node());
+      changed = true;
+    }
+    const Expr* number = known(input) ? known(input)->as<Expr>() : nullptr;
+    if (number == nullptr || !is_integer(number->dtype())) continue;
+    node.set_input(k, as_size(input));
+    changed = true;
+  }
+  return changed;
+}
+
+Value* Inference::as_size(Value* integer, std::optional<Size> symbol) {
+  if (!known(integer) || !known(integer)->as<Expr>()) return integer;
+  // It comes right after the int, so that it serves all of that one's users.
+  Node* producer = integer->node();
+  Node* binder = producer->next();
+  if (!binder->is(kAsSize) || binder->inputs() != Values{integer} || binder->outputs().size() != 1) {
+    binder = producer->owner().insert(binder, kAsSize, {integer});
+    binder->set_place_from(*producer);
+    binder->add_output(ir::Type(Kind::integer));
+    if (symbol) binder->set_attribute(ir::kDataSizes, ir::Constant::of_ints({*symbol}));
+  }
+  infer_and_name(*binder);
+  return binder->output();
+}
+
+std::string Inference::new_name() {
+  if (!taken_names_) {
+    taken_names_.emplace();
+    for (const Size& symbol : ir::symbols_of(graph_)) taken_names_->insert(symbol.name());
+  }
+  std::string name;
+  do name = fmt::format("u{}", next_name_++);
+  while (taken_names_->contains(name));
+  return name;
 }
 
 void Inference::remember(const Node& node, const Value* output, const ops::Value& result) {

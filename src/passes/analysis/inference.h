@@ -3,6 +3,7 @@
 // What is known of each value before the graph runs, found by applying each op's one definition to placeholders.
 
 #include <deque>
+#include <set>
 
 #include "ops/evaluate.h"
 #include "passes/analysis/queries.h"
@@ -30,6 +31,13 @@ class Inference {
   /// Evaluates `node` and remembers its results. Throws `Error` also if they contradict its annotations.
   std::optional<ops::Evaluation> infer(const Node& node);
 
+  /// The same, but it may change the graph: it names the sizes that the node learns from data, and where the op needs a
+  /// size and has an int that is known only at the call, makes one of that.
+  std::optional<ops::Evaluation> infer_and_name(Node& node);
+  /// An int as a size. `symbol` stands for it if it is known only at the call; by default a new one.
+  Value* as_size(Value* integer, std::optional<Size> symbol = std::nullopt);
+  /// For a size from data. No other symbol of the graph has it.
+  std::string new_name();
   /// Infers what the node's annotations leave open. Reporting a wrong node is the job of fixup-types: here its results
   /// just stay unknown.
   void observe(const Node& node);
@@ -53,12 +61,17 @@ class Inference {
   };
 
   Facts& facts(const Value* value);
+  bool make_sizes_of_ints(Node& node);
   std::optional<ops::Value> read_off(const Value* value);
   std::optional<ops::Evaluation> construct(const Node& node);
   std::optional<ops::Evaluation> unpack(const Node& node);
   void remember(const Node& node, const Value* output, const ops::Value& result);
 
+  const ir::Graph& graph_;
   const OpTable& table_;
+  bool may_name_ = false;
+  std::optional<std::set<std::string>> taken_names_;
+  int next_name_ = 0;
   bool has_changing_containers_ = false;
   std::int64_t list_values_ = 0;
   std::deque<Facts> facts_;

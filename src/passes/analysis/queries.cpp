@@ -58,6 +58,7 @@ bool is_in_place_view(const Node& node, const OpTable& table) {
 
 bool is_pure(const Node& node, const OpTable& table) {
   if (node.is(ir::kConstant) || constructs(node) || passes_objects(node)) return true;
+  if (node.attribute(ir::kDataSizes)) return false;
   if (!node.blocks().empty()) {
     for (const auto& block : node.blocks()) {
       for (const Node* inner : *block) {
@@ -85,6 +86,12 @@ bool is_frozen(const Value* container, const OpTable& table) {
     if (is_any(user, {ir::kListUnpack, ir::kTupleUnpack, "aten::__getitem__", "aten::len"})) return true;
     return table.contains(user.kind()) && !constructs(user) && !passes_objects(user) && !changes_container(user);
   });
+}
+
+bool is_within(const Value* value, const Node& node) {
+  const Node* around = value->node()->owner().parent();
+  while (around != nullptr && around != &node) around = around->owner().parent();
+  return around != nullptr;
 }
 
 Value* given(const Node& node, std::size_t index) {

@@ -16,6 +16,7 @@ using ir::Value;
 using ir::Values;
 using Kind = ir::Type::Kind;
 
+inline constexpr std::string_view kAsSize = "tenfuse::as_size";
 inline constexpr std::string_view kDictConstruct = "prim::DictConstruct";
 
 const OpTable& table_of(const PassOptions& options);
@@ -38,6 +39,9 @@ bool is_in_place_view(const Node& node, const OpTable& table);
 bool is_pure(const Node& node, const OpTable& table);
 /// Whether `container` keeps the elements that it was made with: it is fresh, and every use only reads it.
 bool is_frozen(const Value* container, const OpTable& table);
+
+/// Whether one of the node's blocks, at any depth, defines the value.
+bool is_within(const Value* value, const Node& node);
 
 /// The input at `index`, or null where it is left out or None.
 Value* given(const Node& node, std::size_t index);

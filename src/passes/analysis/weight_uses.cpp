@@ -9,8 +9,8 @@ std::optional<int> column_axis_of(const ir::Use& use) {
   const auto has_one_group = [&](std::size_t k) { return !given(node, k) || int_of(node.input(k)) == 1; };
   if (is_any(node, {"aten::mm", "aten::matmul", "aten::addmm"}))
     return use.index == (node.is("aten::addmm") ? 2 : 1) ? std::optional(1) : std::nullopt;
-  const bool is_layer = is_any(node, {"aten::linear", "aten::_weight_int8pack_mm", "tenfuse::integer_linear",
-                                      "tenfuse::integer_convolution"}) ||
+  const bool is_layer = is_any(node, {"aten::linear", "aten::_weight_int8pack_mm", "tenfuse::expert_linear",
+                                      "tenfuse::integer_linear", "tenfuse::integer_convolution"}) ||
                         (is_any(node, {"aten::conv1d", "aten::conv2d", "aten::conv3d"}) && has_one_group(6)) ||
                         (is_any(node, {"aten::convolution", "aten::_convolution"}) &&
                          bool_of(given(node, 6)) == false && has_one_group(8));

@@ -5,6 +5,8 @@ namespace {
 
 /// Drops the results of a prim::If that nothing uses, and the values that a prim::Loop carries for nothing.
 bool drop_unused_results(Node& node) {
+  // Its results give their values to symbols, which any later node may mention.
+  if (node.attribute(ir::kDataSizes)) return false;
   bool changed = false;
   for (std::size_t i = node.outputs().size(); i-- > 0;) {
     if (node.output(i)->is_used()) continue;

@@ -120,7 +120,9 @@ class Quantizer {
     Value*& result = results_[weight->id()];
     if (result != nullptr) return result;
     const TensorType type = *r.tensor(weight);
-    Emitter emitter = r.emitter();
+    // Another block may use it too.
+    Emitter emitter =
+        &weight->node()->owner() == &r.node().owner() ? r.emitter() : Emitter(r.inference(), weight->node()->next());
     const Values parts =
         emitter.op_with_results(kToBlocks, {emitter.reshape(weight, {type.sizes[0], type.sizes[1]}), bits_}, 3);
     return result = emitter.op(kFromBlocks, {parts[0], parts[1], parts[2], bits_, type.sizes, type.dtype,

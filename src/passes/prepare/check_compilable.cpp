@@ -6,6 +6,7 @@
 #include "graph/annotation.h"
 #include "graph/limits.h"
 #include "passes/analysis/inference.h"
+#include "passes/pipeline.h"
 
 namespace tenfuse::passes {
 namespace {
@@ -32,25 +33,13 @@ std::optional<std::string> input_problem(const Value* input) {
   return fmt::format("input '{}': expected a tensor, a float, an int or a bool, found {}", input->name(), type.str());
 }
 
-std::string control_flow_problem(const Node& node) {
-  if (node.is(ir::kIf)) {
-    if (node.input(0)->constant()) return "prim::If has no lowering; fold-constants removes this one";
-    return "prim::If: the condition is not known until the graph runs; torch.where chooses between tensors";
-  }
-  if (int_of(node.input(0)) && bool_of(node.input(1))) {
-    return fmt::format("prim::Loop has no lowering, and fold-constants unrolls at most {} nodes",
-                       ir::kMaxUnrolledNodes);
-  }
-  return "prim::Loop: the number of iterations is not known until the graph runs";
-}
-
 std::optional<std::string> node_problem(const Node& node, const OpTable& table) {
   if (node.is(ir::kConstant)) {
     const auto* missing = node.output()->constant()->as<ir::MissingTensor>();
     if (!missing) return std::nullopt;
     return fmt::format("the weight '{}' has no value; give it in --input", missing->key);
   }
-  if (!node.blocks().empty()) return control_flow_problem(node);
+  if (!node.blocks().empty()) return std::nullopt;
   if (node.is(ir::kGetAttr)) {
     if (node.output()->type().is_module()) return std::nullopt;
     return fmt::format("the module's attribute '{}' has no value; give it in --input, a number as a 0-d tensor",
@@ -92,12 +81,16 @@ class Checker {
 
  private:
   void check(const Node& node) {
-    const bool is_poisoned =
-        std::ranges::any_of(node.inputs(), [&](const Value* input) { return is_poisoned_[input->id()]; });
-    const std::optional<std::string> problem = node_problem(node, table_);
-    if (problem && !(is_poisoned && !node.blocks().empty())) {
+    const auto is_bad = [&](const Value* value) { return is_poisoned_[value->id()]; };
+    bool is_poisoned = std::ranges::any_of(node.inputs(), is_bad);
+    for (const auto& block : node.blocks()) {
+      if (is_poisoned || is_reported(node)) poison(block->inputs());
+      for (const Node* inner : *block) check(*inner);
+      is_poisoned |= std::ranges::any_of(block->outputs(), is_bad);
+    }
+    if (const std::optional<std::string> problem = node_problem(node, table_)) {
       add(node.place(), *problem, node.outputs());
-    } else if (is_poisoned || (!reported_.empty() && reported_.contains({node.place().line, node.place().column}))) {
+    } else if (is_poisoned || is_reported(node)) {
       // Only the first cause is worth a line.
       poison(node.outputs());
     } else if (const auto open = std::ranges::find_if(node.outputs(), is_incomplete); open != node.outputs().end()) {
@@ -105,16 +98,10 @@ class Checker {
           fmt::format("{}: %{} has the incomplete type {}", node.kind(), (*open)->name(), (*open)->type().str()),
           node.outputs());
     }
-    if (!is_poisoned) check_blocks(node);
   }
 
-  void check_blocks(const Node& node) {
-    for (const auto& block : node.blocks()) {
-      ir::for_each_node(*block, [&](const Node* inner) {
-        if (!inner->blocks().empty() || inner->is("prim::RaiseException")) return;
-        if (const auto problem = node_problem(*inner, table_)) add(inner->place(), *problem, {});
-      });
-    }
+  bool is_reported(const Node& node) const {
+    return !reported_.empty() && reported_.contains({node.place().line, node.place().column});
   }
 
   void add(const Place& place, const std::string& problem, const Values& results) {
@@ -146,20 +133,9 @@ void require_compilable(const ir::Graph& graph, const OpTable& table, std::vecto
 }
 
 bool check_compilable(Graph& graph, const PassOptions& options) {
-  // A type that can be inferred is as good as one that is stated.
-  Graph typed = graph;
-  complete_input_types(ir_of(typed));
-  Inference inference(ir_of(typed), table_of(options));
-  std::vector<Error> problems;
-  for (const Node* node : ir_of(typed)) {
-    try {
-      inference.infer(*node);
-      for (Value* output : node->outputs()) inference.annotate(output);
-    } catch (const Error& problem) {
-      problems.push_back(problem);
-    }
-  }
-  require_compilable(ir_of(typed), table_of(options), std::move(problems));
+  Graph prepared = graph;
+  prepare(prepared, {.ops = options.ops, .examples = options.examples});
+  ops::program_of(ir_of(prepared), table_of(options));
   return false;
 }
 

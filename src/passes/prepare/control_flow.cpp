@@ -13,8 +13,9 @@ Node* inline_branch(Node& node) {
 
 bool Unroller::unroll(Node& loop, const std::function<void(const Node* after)>& specialize) {
   const std::optional<std::int64_t> count = int_of(loop.input(0));
-  if (!count) return false;
   const ir::Block& body = *loop.blocks()[0];
+  // A loop whose counter is a symbol is meant to stay one.
+  if (!count || body.inputs()[0]->type().symbol()) return false;
   std::int64_t cost = 1;
   ir::for_each_node(body, [&](const Node*) { ++cost; });
   const bool never_breaks = bool_of(loop.input(1)) == true && bool_of(body.outputs()[0]) == true;

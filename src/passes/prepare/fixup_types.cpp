@@ -28,9 +28,10 @@ class TypeFixer {
   std::vector<Error> problems;
 
  private:
-  void infer_op(const Node& node, bool commit) {
+  void infer_op(Node& node, bool commit) {
     try {
-      const bool is_known = inference_.infer(node).has_value();
+      const bool is_known =
+          (node.owner().parent() ? inference_.infer(node) : inference_.infer_and_name(node)).has_value();
       // After `x.t_()`, `x` has the result's type.
       if (is_known && node.outputs().size() == 1 && is_in_place_view(node, inference_.table())) {
         inference_.assume(node.input(0), inference_.known(node.output()));

@@ -7,6 +7,7 @@
 #include "graph/annotation.h"
 #include "graph/limits.h"
 #include "passes/prepare/observed_strides.h"
+#include "passes/prepare/passed_on.h"
 #include "passes/prepare/uncertain_copies.h"
 #include "passes/rewrite/emitter.h"
 
@@ -56,28 +57,21 @@ const std::string* weight_key_of(const Value* value) {
   return text && !text->starts_with(ir::kLiteralKey) ? text : nullptr;
 }
 
+bool writes(const Node& node, const OpTable& table) {
+  bool found = is_in_place(node, table);
+  for (const auto& block : node.blocks())
+    ir::for_each_node(*block, [&](const Node* inner) { found |= is_in_place(*inner, table); });
+  return found;
+}
+
 class WriteRemover {
  public:
   WriteRemover(ir::Graph& graph, const OpTable& table) : graph_(graph), table_(table), inference_(graph, table) {}
 
   bool run() {
-    for (const Node* node : graph_) find_view(*node);
+    ir::for_each_node(graph_, [this](const Node* node) { find_view(*node); });
     if (has_only_write_backs()) return false;
-    for (Node* node : graph_) {
-      if (is_in_place(*node, table_)) {
-        write(*node);
-        continue;
-      }
-      note_sharing(*node);
-      note_strides(*node);
-      if (const auto margin = copy_margins_.find(node); margin != copy_margins_.end())
-        copies_.note_copy(*node, tracked(node->input(0)).base, std::move(margin->second));
-      if (node->outputs().empty() || (!is_view(node->output()) && !constructs(*node))) {
-        // Views and lists are brought up to date where they are read.
-        read_inputs(*node);
-      }
-    }
-    read_inputs(*graph_.result());
+    visit(graph_);
     write_back_inputs();
     strides_.add_requirements(graph_);
     return true;
@@ -92,16 +86,74 @@ class WriteRemover {
     int version = 0;
   };
 
+  void visit(const ir::Block& block) {
+    for (Node* node : block) {
+      if (!node->blocks().empty()) {
+        visit_blocks(*node);
+        continue;
+      }
+      if (is_in_place(*node, table_)) {
+        write(*node);
+        continue;
+      }
+      note_sharing(*node);
+      note_strides(*node);
+      if (const auto margin = copy_margins_.find(node); margin != copy_margins_.end())
+        copies_.note_copy(*node, tracked(node->input(0)).base, std::move(margin->second));
+      // Views and lists are brought up to date where they are read.
+      if (node->outputs().empty() || (!is_view(node->output()) && !constructs(*node))) read_inputs(*node);
+    }
+    read_inputs(*block.result());
+  }
+
+  /// A tensor from outside that the blocks write to becomes one more result, and a loop carries it.
+  void visit_blocks(Node& node) {
+    Values written;
+    for (const auto& block : node.blocks()) {
+      ir::for_each_node(*block, [&](const Node* inner) {
+        Value* base = is_in_place(*inner, table_) ? tracked(inner->input(0)).base : nullptr;
+        if (base && !is_within(base, node) && std::ranges::count(written, base) == 0) written.push_back(base);
+      });
+    }
+    read_inputs(node);
+    passed_on_.enter(node, [this](Value* value) { return tracked(value).base; });
+    for (const auto& block : node.blocks()) {
+      const std::size_t before = replaced_.size();
+      for (Value* base : node.is(ir::kLoop) ? written : Values()) {
+        node.add_input(tracked(base).current);
+        set_current(base, block->add_input(base->type(), base->name()), ++last_version_);
+      }
+      visit(*block);
+      for (Value* base : written) block->add_output(tracked(base).current);
+      for (; replaced_.size() > before; replaced_.pop_back()) tracked(replaced_.back().first) = replaced_.back().second;
+    }
+    passed_on_.leave(node);
+    for (Value* base : written) set_current(base, node.add_output(base->type(), base->name()), ++last_version_);
+  }
+
+  void set_current(Value* value, Value* current, int version) {
+    Tracked& state = tracked(value);
+    replaced_.emplace_back(value, state);
+    state = {state.base, current, version};
+  }
+
   Tracked& tracked(Value* value) { return tracked_.try_emplace(value->id(), Tracked{value, value}).first->second; }
   bool is_view(Value* value) { return tracked(value).base != value; }
 
   void find_view(const Node& node) {
     const bool is_element = node.is("aten::__getitem__") && is_view(node.input(0));
     if (!is_element && !ops::traits_of(table_, node.kind()).view) {
-      if (!node.inputs().empty() && !node.input(0)->type().is_tensor()) inference_.infer(node);
+      const auto is_number_or_list = [](const Values& values) {
+        return !values.empty() && !values[0]->type().is_tensor();
+      };
+      if (!node.inputs().empty() && (is_number_or_list(node.inputs()) || is_number_or_list(node.outputs())))
+        inference_.infer(node);
       return;
     }
     const std::optional<ops::Evaluation> evaluation = inference_.infer(node);
+    // Taken for a copy, a view would swallow writes.
+    if (!evaluation && !is_element)
+      fail_at(node.place(), "{}: whether it gives a view is unknown, since the type of an operand is", node.kind());
     if (evaluation && evaluation->stride_use == ops::StrideUse::aliasing) views_or_copies_.insert(&node);
     if (evaluation && evaluation->copy_margin) copy_margins_[&node] = evaluation->copy_margin;
     if (!is_element && !(evaluation && evaluation->aliases)) return;
@@ -139,7 +191,7 @@ class WriteRemover {
         return false;
     }
     for (; node; node = node->previous()) {
-      if (is_in_place(*node, table_)) return false;
+      if (writes(*node, table_)) return false;
     }
     const auto sees_change = [&](Value* value) { return sources.contains(tracked(value).base); };
     for (node = graph_.result()->previous(); node->is("aten::copy_"); node = node->previous()) {
@@ -165,6 +217,7 @@ class WriteRemover {
       Values elements = read_all(list.inputs(), emitter);
       return elements == list.inputs() ? value : emitter.apply(list.kind(), std::move(elements), value->type());
     }
+    passed_on_.note_read(tracked(value).base);
     copies_.note_read(tracked(value).base, emitter);
     strides_.note_read(value);
     const int version = tracked(tracked(value).base).version;
@@ -172,8 +225,7 @@ class WriteRemover {
     for (Value* view = value; tracked(view).version != version; view = view->node()->input(0)) stale.push_back(view);
     for (; !stale.empty(); stale.pop_back()) {
       Value* view = stale.back();
-      tracked(view).current = replay(view, tracked(view->node()->input(0)).current, emitter);
-      tracked(view).version = version;
+      set_current(view, replay(view, tracked(view->node()->input(0)).current, emitter), version);
     }
     return tracked(value).current;
   }
@@ -211,11 +263,11 @@ class WriteRemover {
       written = emitter.op("aten::copy", {inputs[0], written});
     }
     Value* whole = scatter(target, written, emitter);
-    Tracked& state = tracked(base);
+    const Tracked& state = tracked(base);
     if (!same_layout(*whole->tensor(), *base->tensor())) whole = emitter.op("aten::copy", {state.current, whole});
     whole->set_name(base->name());
-    state.current = whole;
-    ++state.version;
+    set_current(base, whole, ++last_version_);
+    passed_on_.note_write(base, node);
     last_writes_[base] = node.place();
     copies_.note_write(base);
     strides_.note_write(target);
@@ -309,6 +361,10 @@ class WriteRemover {
   UncertainCopies copies_;
   std::unordered_set<const Node*> views_or_copies_;
   ObservedStrides strides_;
+  PassedOn passed_on_;
+  /// What each change overwrote, since one within a block does not hold after it.
+  std::vector<std::pair<Value*, Tracked>> replaced_;
+  int last_version_ = 0;
   int replayed_ = 0;
 };
 
@@ -316,7 +372,7 @@ class WriteRemover {
 
 bool functionalize(ir::Graph& graph, const OpTable& table) {
   for (const Node* node : graph) {
-    if (is_in_place(*node, table)) return WriteRemover(graph, table).run();
+    if (writes(*node, table)) return WriteRemover(graph, table).run();
   }
   return false;
 }

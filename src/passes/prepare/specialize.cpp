@@ -1,6 +1,7 @@
 #include "passes/prepare/specialize.h"
 
 #include "core/fail.h"
+#include "passes/prepare/blocks.h"
 #include "passes/prepare/containers.h"
 #include "passes/prepare/control_flow.h"
 #include "passes/prepare/observed_strides.h"
@@ -16,6 +17,9 @@ class Specializer {
 
   bool run() {
     const int values_before = graph_.value_count();
+    ir::for_each_node(graph_, [&](Node* node) {
+      if (is_preparing() && (node->is(ir::kIf) || node->is(ir::kLoop))) flatten_tuples(*node);
+    });
     walk(graph_.param(), graph_.result());
     rename_inputs(*graph_.result());
     containers_.snapshot_inputs(*graph_.result());
@@ -30,7 +34,7 @@ class Specializer {
     for (Node* node = after->next(); node != before;) {
       Node* next = node->next();
       rename_inputs(*node);
-      if (node->is(ir::kIf) && bool_of(node->input(0))) {
+      if (node->is(ir::kIf) && bool_of(node->input(0)) && !node->attribute(ir::kDataSizes)) {
         next = inline_branch(*node);
         changed_ = true;
       } else if (!node->blocks().empty()) {
@@ -39,13 +43,15 @@ class Specializer {
         try {
           visit(*node);
         } catch (const Error& problem) {
-          // A block that may never run is not wrong yet.
-          if (undecided_depth_ == 0) problems_.push_back(problem);
+          // A block that may never run is not wrong until it is to be compiled.
+          if (undecided_depth_ == 0 || is_preparing()) problems_.push_back(problem);
         }
       }
       node = next;
     }
   }
+
+  bool is_preparing() const { return splits_ == Splits::to_slices; }
 
   void visit(Node& node) {
     if (node.is(ir::kConstant)) {
@@ -53,6 +59,11 @@ class Specializer {
       changed_ |= inference_.annotate(node.output());
     } else if (fold_cast(node) || containers_.fold(node) || fold_text(node) || split(node)) {
       changed_ = true;
+    } else if (node.is("prim::RaiseException") && undecided_depth_ > 0 && is_preparing()) {
+      const ir::Constant* text = node.inputs().empty() ? nullptr : node.input(0)->constant();
+      const std::string reason = text && text->as<std::string>() ? ": " + *text->as<std::string>() : "";
+      node.set_kind("tenfuse::raise");
+      node.set_inputs({Emitter(inference_, &node).constant({"the script raises an exception" + reason})});
     } else if (node.is("aten::warn") && !node.is_used()) {
       remove(node);
     } else {
@@ -72,7 +83,8 @@ class Specializer {
       containers_.snapshot_inputs(node);
     }
     const bool reshapes_in_place = make_view_pure(node);
-    const std::optional<ops::Evaluation> evaluation = inference_.infer(node);
+    const std::optional<ops::Evaluation> evaluation =
+        undecided_depth_ == 0 || is_preparing() ? inference_.infer_and_name(node) : inference_.infer(node);
     for (Value* output : node.outputs()) changed_ |= inference_.annotate(output);
     if (reshapes_in_place) renamed_[node.input(0)->id()] = node.output();
     if (!evaluation || constructs(node)) return;
@@ -83,7 +95,7 @@ class Specializer {
       return node.output()->replace_uses_with(node.input(0));
     }
     // A guard would go with its node.
-    const bool may_go = evaluation->guards.empty();
+    const bool may_go = evaluation->guards.empty() && evaluation->data_sizes.empty();
     if (may_go && !node.is_used() && ops::traits_of(table, node.kind()).assertion && !reads_tensor_data(node))
       return remove(node);
     if (node.outputs().size() != 1) return;
@@ -186,6 +198,23 @@ class Specializer {
   }
 
   void enter_blocks(Node& node) {
+    const std::size_t known_problems = problems_.size();
+    changed_ |= is_preparing() && std::ranges::any_of(node.outputs(), [](const Value* x) {
+                  return x->type().is_tensor() && !x->tensor();
+                });
+    try {
+      if (is_preparing() && node.is(ir::kLoop)) type_inputs_of_loop(node, inference_);
+      walk_blocks(node);
+      if (is_preparing())
+        node.is(ir::kIf) ? type_results_of_if(node, inference_) : type_results_of_loop(node, inference_);
+    } catch (const Error& problem) {
+      problems_.push_back(problem);
+    }
+    if (!node.is_used() && is_pure(node, inference_.table()))
+      problems_.erase(problems_.begin() + known_problems, problems_.end());
+  }
+
+  void walk_blocks(Node& node) {
     containers_.lose_track();
     ++undecided_depth_;
     for (const auto& block : node.blocks()) {

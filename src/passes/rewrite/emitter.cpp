@@ -9,7 +9,7 @@ Node* Emitter::insert(std::string_view kind, Values inputs) {
 }
 
 void Emitter::finish(Node& node) {
-  inference_.infer(node);
+  inference_.infer_and_name(node);
   for (Value* output : node.outputs()) inference_.annotate(output);
 }
 
