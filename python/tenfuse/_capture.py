@@ -7,8 +7,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from types import FunctionType
 from typing import Any
+from unittest import mock
 
 import torch
+from torch._library.fake_impl import FakeImplCtx
 from torch._ops import OpOverload
 from torch.export import ExportedProgram
 from torch.fx import GraphModule, Node
@@ -89,7 +91,7 @@ def stand_in(example: torch.Tensor) -> torch.Tensor:
 def capture(module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any], shapes: Any) -> Capture:
     watch, changed, before = Watch(), list[str](), Snapshot(module)
     try:
-        with _around_forward(module, lambda: _noticing(module, watch, changed)):
+        with _around_forward(module, lambda: _noticing(module, watch, changed)), _sizes_from_zero():
             program = torch.export.export(module, args, kwargs, dynamic_shapes=shapes)
     except GuardOnDataDependentSymNode as error:
         raise Error(
@@ -117,6 +119,11 @@ def prepared(
             program = program.run_decompositions(export_decompositions())
     is_cast = any(_has_autocast(op) or _hides_autocast(op) for op in ops)
     return Capture(program, conditions, depends_on_strides, changed, autocast if is_cast else None)
+
+
+def _sizes_from_zero() -> Any:
+    """Torchvision's `nms` would have the export assume that two boxes or more are kept."""
+    return mock.patch.object(FakeImplCtx, "create_unbacked_symint", FakeImplCtx.new_dynamic_size)
 
 
 @contextlib.contextmanager

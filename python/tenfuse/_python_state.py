@@ -119,7 +119,8 @@ def _entries(holder: Any) -> dict[Any, Any]:
             return {0: holder.cell_contents}
         except ValueError:
             return {}
-    return dict(enumerate(holder)) if isinstance(holder, list) else dict(holder)
+    # What it stores, since a subclass may make something else of each entry that is read.
+    return dict(enumerate(list.__iter__(holder)) if isinstance(holder, list) else dict.items(holder))
 
 
 def _alike(a: Any, b: Any) -> bool:

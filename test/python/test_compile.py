@@ -1,5 +1,6 @@
 """tenfuse.compile, and tenfuse.load on the archives that PyTorch writes."""
 
+import collections
 import contextlib
 import copy
 import itertools
@@ -11,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from doors import as_exported, module_of
+from doors import as_exported, module_of, whole_backend
 from torch import nn
 from torch.export import Dim
 from torch.testing import assert_close
@@ -280,3 +281,42 @@ def test_passes_stages_and_objects(tmp_path):
     assert "net_call" in (tmp_path / "net.h").read_text()
     with pytest.raises(tenfuse.Error, match="<text>:1:"):
         tenfuse.Graph.parse("graph(")
+
+
+def test_a_registry_that_makes_its_entries_is_left_as_it_was():
+    class Makers(collections.OrderedDict):
+        def __getitem__(self, key):
+            return super().__getitem__(key)()
+
+    makers = Makers(relu=torch.nn.ReLU)
+    tenfuse.compile(lambda x: makers["relu"](x), (torch.ones(2),))
+    assert list(dict.values(makers)) == [torch.nn.ReLU]
+
+
+def sharing_buffers(skip=0):
+    cache = torch.zeros(skip + 12)[skip:].view(3, 4)
+    return module_of(lambda m, x: m.column * 2 + m.cache.add_(x).sum() + m.column, cache=cache, column=cache[1:, 2])
+
+
+def expect_shared_writes(fast, eager):
+    for x in torch.randn(3, 3, 4):
+        torch.testing.assert_close(fast(x), eager(x))
+
+
+@as_exported
+def test_a_buffer_that_views_a_written_one_shows_its_writes(door):
+    expect_shared_writes(door(sharing_buffers(), (torch.ones(3, 4),)), sharing_buffers())
+
+
+@pytest.mark.parametrize("skip", [0, 5])
+def test_buffers_that_share_memory_under_torch_compile(skip):
+    expect_shared_writes(whole_backend(sharing_buffers(skip), ()), sharing_buffers(skip))
+
+
+def test_a_storage_offset_counts_from_the_storage_at_each_call():
+    def window(x):
+        return x.as_strided((2,), (1,), 3) * 2
+
+    fast = whole_backend(window, ())
+    for x in torch.arange(6.0), torch.arange(8.0)[2:]:
+        torch.testing.assert_close(fast(x), window(x))

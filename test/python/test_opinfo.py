@@ -27,20 +27,20 @@ MOST_ELEMENTS = 100_000
 
 # Samples that reach the table under another name.
 OTHER_NAMES = {"T", "cross_entropy", "float", "getitem", "interpolate", "logsigmoid", "long", "normalize", "softmin"}
+OTHER_NAMES |= {"grid_sample", "unique"}
 
 # The forms that docs/ops.md lists as refused.
 REFUSED = {
     "_native_batch_norm_legit batch_norm instance_norm native_batch_norm": "running statistics|expected a batch",
     "alpha_dropout dropout feature_alpha_dropout feature_dropout": "random numbers",
     "as_strided": "storage offset|gaps or overlaps",
-    "convolution_backward": "gradient of a transposed",
     "cross_entropy_loss": "label smoothing|a class index for each sample",
     "embedding_dense_backward": "scale_grad_by_freq",
-    "index index_put one_hot": "depend on the data",
+    "one_hot": "depend on the data",
     "linalg_norm": r"only Frobenius|expected \(",
-    "narrow repeat_interleave tensor_split": r"come from a tensor|expected \(",
+    "narrow tensor_split": r"come from a tensor|expected \(",
     "scaled_dot_product_attention": "dropout is not",
-    "upsample_bicubic2d upsample_bilinear2d": "found uint8",
+    "upsample_bicubic2d upsample_bilinear2d _upsample_bicubic2d_aa _upsample_bilinear2d_aa": "found uint8",
 }
 
 # Where too few samples have a form that we take: how many do, for each dtype or for one.
@@ -52,7 +52,7 @@ FEWER = {
     ("nn.functional.interpolate.bilinear", torch.uint8): 0,
 }
 # These only share a name with an op of ours, make no call, or always give an offset.
-NO_SAMPLES = {"as_strided", "contiguous", "nn.functional.unfold", "sparse.mm.reduce"}
+NO_SAMPLES = {"as_strided", "contiguous", "sparse.mm.reduce"}
 
 
 class Refused(Exception):
@@ -70,6 +70,10 @@ def is_compared(op: Any) -> bool:
     return in_table and "empty" not in name and not any(parameter.is_out for parameter in op._schema.arguments)
 
 
+def has_ties(x: torch.Tensor) -> bool:
+    return x.double().nan_to_num().unique().numel() < x.numel()
+
+
 def fault_of(op: Any, args: Any, kwargs: Any, result: Any) -> str | None:
     graph = GraphText()
     outputs = graph.call(op, args, kwargs, result)
@@ -79,6 +83,15 @@ def fault_of(op: Any, args: Any, kwargs: Any, result: Any) -> str | None:
     if "embedding_bag" in op._schema.name:
         # Eager leaves the other results unset unless a gradient is wanted.
         outputs, eager = outputs[:1], eager[:1]
+    if re.search("topk|kthvalue|median|sort$", op._schema.name) and not kwargs.get("stable") and has_ties(args[0]):
+        # Which of equal elements eager names is open.
+        if "argsort" in op._schema.name:
+            raise Unwritable
+        outputs, eager = outputs[:1], eager[:1]
+    if "unique" in op._schema.name:
+        # Eager and an export disagree on the results that were not asked for.
+        asked = [0, *(k for k in (1, 2) if eager[k].numel())]
+        outputs, eager = [outputs[k] for k in asked], [eager[k] for k in asked]
     text = graph.text(outputs)
     try:
         got = run_text(text, [copy_of(x) for x in graph.inputs])

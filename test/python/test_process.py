@@ -166,7 +166,9 @@ def test_the_dask_example(run_python):
     assert run_python((ROOT / "examples/dask_map.py").read_text()).endswith("rows agree with eager")
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/python.md", "docs/modules.md", "docs/quantization.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/python.md", "docs/dynamic.md", "docs/modules.md", "docs/quantization.md"]
+)
 def test_the_manuals_examples(page, run_python):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL)
     assert blocks

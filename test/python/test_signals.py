@@ -41,7 +41,7 @@ PROGRAMS = {
 @pytest.mark.parametrize("name", PROGRAMS)
 def test_complex_values(door, name):
     if name == "image" and door is not tenfuse.compile:
-        with pytest.raises(tenfuse.Error, match="fft_rfft2.*run_decompositions"):
+        with pytest.raises(tenfuse.Error, match=r"(?s)fft_rfft2.*run_decompositions"):
             agrees(door, PROGRAMS[name], (randn(3, 40),))
     else:
         agrees(door, PROGRAMS[name], (randn(3, 40),), **CLOSE)

@@ -81,7 +81,7 @@ class Importer::State {
   }
 
   void write_back(ir::Value* target, ir::Value* value) {
-    weights.note_write(target);
+    weights.note_write_back(target);
     write_backs_.emplace_back(target, value);
   }
 

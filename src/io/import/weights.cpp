@@ -25,6 +25,33 @@ const ir::Value* Weights::base_of(const ir::Value* value) const {
   return found == bases_.end() ? value : found->second;
 }
 
+void Weights::make_views_of(const Weight& whole) {
+  const Tensor& memory = whole.original;
+  if (!memory.is_contiguous()) return;
+  const char* begin = memory.data_as<char>();
+  for (auto each = by_address_.lower_bound(begin), end = by_address_.lower_bound(begin + memory.span_bytes());
+       each != end;) {
+    Weight& part = weights_[each->second];
+    const std::size_t offset = part.original.data_as<char>() - begin;
+    if (is_written(part.value) || part.original.dtype() != memory.dtype() || offset % size_of(memory.dtype()) != 0 ||
+        offset + part.original.span_bytes() > memory.span_bytes()) {
+      ++each;
+      continue;
+    }
+    ir::Node* constant = part.value->node();
+    const auto literal = [&](ir::Constant value) { return graph_.insert_constant(constant, std::move(value)); };
+    const auto op = [&](const char* kind, ir::Values operands) {
+      return graph_.insert(constant, kind, std::move(operands))->add_output();
+    };
+    ir::Value* rest = op("aten::slice", {op("aten::flatten", {whole.value}), literal({Size(0)}),
+                                         literal({Size(offset / size_of(memory.dtype()))})});
+    part.value->replace_uses_with(
+        op("aten::as_strided", {rest, literal(ir::Constant::of_ints(to_sizes(part.original.sizes()))),
+                                literal(ir::Constant::of_ints(to_sizes(part.original.strides())))}));
+    each = by_address_.erase(each);
+  }
+}
+
 void Weights::refuse_shared_state() const {
   // In order of address, with the weight that reaches furthest so far, and the written one that does.
   const auto end_of = [](const Weight* x) {
@@ -45,6 +72,9 @@ void Weights::refuse_shared_state() const {
 }
 
 void Weights::lift_written(Model& model) {
+  for (const Weight& weight : weights_) {
+    if (is_written(weight.value) && !replaced_.contains(weight.value)) make_views_of(weight);
+  }
   refuse_shared_state();
   StateInputs inputs(graph_, model);
   for (const Weight& weight : weights_) {

@@ -19,6 +19,11 @@ class Weights {
 
   void note_view(const ir::Value* view, const ir::Value* of) { bases_[view] = base_of(of); }
   void note_write(const ir::Value* target) { written_.insert(base_of(target)); }
+  /// A functional program does not tell which reads came after such a write.
+  void note_write_back(const ir::Value* target) {
+    note_write(target);
+    replaced_.insert(base_of(target));
+  }
   /// The value that owns the memory.
   const ir::Value* base_of(const ir::Value* value) const;
   bool is_written(const ir::Value* value) const { return written_.contains(base_of(value)); }
@@ -33,6 +38,8 @@ class Weights {
     ir::Value* value = nullptr;
   };
 
+  /// The weights that lie within one that is written must show its writes.
+  void make_views_of(const Weight& whole);
   void refuse_shared_state() const;
 
   ir::Graph& graph_;
@@ -41,6 +48,7 @@ class Weights {
   std::multimap<const void*, std::size_t> by_address_;
   std::unordered_map<const ir::Value*, const ir::Value*> bases_;
   std::unordered_set<const ir::Value*> written_;
+  std::unordered_set<const ir::Value*> replaced_;
 };
 
 /// Turns constants into further inputs of `graph`, and into the state of `model`.

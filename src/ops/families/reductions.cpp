@@ -166,6 +166,18 @@ Value scan(const Call& call, Reducer (*reducer)(DType)) {
   return define(call.label(), x.dtype(), {i, Scan{axis, cast(accumulator, x.at(i)), reducer(accumulator)}});
 }
 
+/// Each extreme so far, and the last position that has it.
+Value running_extreme(const Call& call, Reducer (*reducer)(DType)) {
+  const Buffer x = call.tensor(0);
+  const int axis = call.axis(1, x.rank());
+  if (x.rank() == 0) return Values{x, filled({}, constant(DType::int64, 0))};
+  const Sizes i = axes_for(x.sizes());
+  const DType wide = math_dtype(x.dtype());
+  const Buffer values = define(call.label(), x.dtype(), {i, Scan{axis, cast(wide, x.at(i)), reducer(wide)}});
+  const Expr position = select(eq(x.at(i), values.at(i)) | ne(x.at(i), x.at(i)), Expr(i[axis]), Expr(Size(0)));
+  return Values{values, define("positions", DType::int64, {i, Scan{axis, position, Reducer::maximum(DType::int64)}})};
+}
+
 Value sum_to_size(Call& call) {
   const Buffer x = call.tensor(0);
   if (call.is_none(1)) return x;
@@ -234,6 +246,10 @@ void add_sums(Registry& ops) {
           [](Call& call) { return scan(call, Reducer::sum); });
   ops.add("aten::cumprod(Tensor self, int dim, *, ScalarType? dtype=None) -> Tensor",
           [](Call& call) { return scan(call, Reducer::product); });
+  ops.add("aten::cummax(Tensor self, int dim) -> (Tensor, Tensor)",
+          [](Call& call) { return running_extreme(call, Reducer::maximum); });
+  ops.add("aten::cummin(Tensor self, int dim) -> (Tensor, Tensor)",
+          [](Call& call) { return running_extreme(call, Reducer::minimum); });
 }
 
 void add_norms(Registry& ops) {
