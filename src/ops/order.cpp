@@ -155,15 +155,16 @@ Buffer fill_by_rows(const Buffer& result, std::vector<Buffer> operands, int row_
 
 Buffer sorted_positions(const Call& call, const Buffer& x, bool descending, const Size& count) {
   constexpr std::int64_t kUsualChunk = 32;
+  constexpr std::int64_t kLengthPerWanted = 12;
   const Size& length = x.sizes().back();
   call.require_le(length, INT32_MAX, "a row of {} elements is too long to sort", length);
   if (is_empty(x.sizes()) || count == 0) return filled(along(x.sizes(), count), constant(DType::int64, 0));
   const Buffer keys = keys_of(x, descending);
-  if (provably_le(length, kShortRow) || !count.is_constant() || provably_lt(length / kUsualChunk, count))
+  if (provably_le(length, kShortRow) || !count.is_constant() || provably_lt(length / kLengthPerWanted, count))
     return first_of(sort_keys(keys), count);
   // Then both sorts have about as much to do.
   const double balanced = length.is_constant() ? std::sqrt(estimate(length / count)) : kUsualChunk;
-  return sort_first_keys(keys, count, static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(balanced))));
+  return sort_first_keys(keys, count, std::int64_t{1} << std::lround(std::log2(balanced)));
 }
 
 Buffer at_positions(const Buffer& x, const Buffer& positions) {

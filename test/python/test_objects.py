@@ -20,7 +20,8 @@ int main(void) {
     void* workspace = aligned_alloc(64, model_workspace_bytes(&capacity) / 64 * 64 + 64);
     const int status = model_run(x, result, &found, capacity, workspace, NULL);
     if (status == MODEL_CAPACITY_TOO_SMALL) printf("too small, %g\n", result[capacity]);
-    if (status == MODEL_OK) printf("%d: %g %g %g %g %g\n", (int)found, result[0], result[1], result[2], result[3], result[4]);
+    if (status == MODEL_OK)
+      printf("%d: %g %g %g %g %g\n", (int)found, result[0], result[1], result[2], result[3], result[4]);
     free(workspace);
   }
 }
