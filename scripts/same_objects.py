@@ -92,7 +92,7 @@ def main() -> None:
     subprocess.run([new / "test/random_export", corpus, f"--count={options.graphs}"], check=True)
     graphs = [corpus / f"{seed + 1}.ir" for seed in range(options.graphs)]
     graphs += [export(corpus / f"layer{k}.pt2", *random_layer(random.Random(k))) for k in range(options.layers)]
-    for work in workloads.read([ROOT / "bench/compare/builtin.py", *options.files], ""):
+    for work in workloads.read([ROOT / "bench/compare/fusions.py", *options.files], ""):
         graphs.append(export(corpus / f"{work.name}.{work.group}.pt2", work.function, work.inputs))
 
     jobs = [(graph, target) for graph in graphs for target in TARGETS]

@@ -1,7 +1,8 @@
-"""Compares tenfuse with PyTorch eager, Inductor and ONNX Runtime, and prints the tables."""
+"""Compares tenfuse with eager, Inductor, XLA, ONNX Runtime, OpenVINO and llama.cpp, and prints the tables."""
 
 import argparse
-import dataclasses
+import contextlib
+import logging
 import os
 import re
 import sys
@@ -10,48 +11,59 @@ import warnings
 from collections.abc import Iterator
 from pathlib import Path
 
+import language
 import measure
 import peers
 import report
 import torch
 import workloads
+from torch._inductor.utils import fresh_cache
 
 GENERATED = re.compile(r"(?<=<!-- compare -->\n).*(?=<!-- /compare -->)", re.DOTALL)
 
 
 def measure_all(options: argparse.Namespace) -> Iterator[report.Result]:
-    def run_times(work: workloads.Workload) -> dict[str, float]:
-        names = [name for name in peers.peers_for(work) if name not in options.without]
-        return measure.run_times(work, names, options.rounds)
-
+    measure.keep_freed_memory()
     is_warm = False
-    for work in workloads.read(options.files, options.only):
-        if options.compile_times and work.group in ("medium", "model"):
+    for suite in options.suites:
+        if suite == "language":
+            yield from language.measure(options.rounds)
+            continue
+        file = Path(suite) if suite.endswith(".py") else Path(__file__).with_name(f"{suite}.py")
+        for work in workloads.read([file], options.only):
+            names = [name for name in peers.peers_for(work) if name not in options.without]
+            times_compile = options.compile_times and work.group in ("medium", "model") and "Inductor" in names
             # The first compile of a process also imports Inductor and probes its C++ compiler.
-            if not is_warm:
+            if times_compile and not is_warm:
                 measure.compile_times(work)
                 is_warm = True
-            yield report.Result(work.name, report.COMPILE_GROUPS[work.is_model], measure.compile_times(work))
-        yield report.Result(work.name, work.group, run_times(work))
-    # The allocator cannot be set back, so these come last.
-    measure.keep_freed_memory()
-    for work in workloads.read(options.files, rf"(?=.*\.large$).*(?:{options.only})"):
-        yield report.Result(work.name, report.REUSED, run_times(dataclasses.replace(work, group=report.REUSED)))
+            with fresh_cache() if times_compile else contextlib.nullcontext():
+                if times_compile:
+                    yield report.Result(work.name, "compiling", measure.compile_times(work))
+                yield report.Result(work.name, work.group, measure.run_times(work, names, options.rounds))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python bench/compare", description=__doc__)
-    parser.add_argument("files", nargs="*", type=Path, default=[Path(__file__).with_name("builtin.py")])
+    parser.add_argument(
+        "suites",
+        nargs="*",
+        default=["fusions", "models", "language"],
+        help="those three, matmuls, orders, or a FILE.py",
+    )
     parser.add_argument("--only", default="", help='a regular expression on "name.size"')
-    parser.add_argument("--without", action="append", default=[], choices=sorted(set(peers.PEERS) - {"tenfuse"}))
+    parser.add_argument(
+        "--without", action="append", default=[], choices=[x for x in peers.PEERS if "tenfuse" not in x]
+    )
     parser.add_argument("--threads", type=int, default=2)
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--compile-times", action="store_true", help="also time compiles with empty caches (slow)")
     parser.add_argument(
         "--write", type=Path, metavar="PAGE.md", help="put the tables in this page, and a chart beside it"
     )
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    logging.disable(logging.WARNING)
     torch.set_num_threads(options.threads)
 
     results = []

@@ -7,24 +7,28 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy
 import peers
 import torch
-from torch._inductor.utils import fresh_cache
 from workloads import Workload
 
 ROUND_SECONDS = 0.02
 # Long enough for the last peer's workers to stop spinning.
-PAUSE_SECONDS = 0.01
+PAUSE_SECONDS = 0.02
 TOLERANCE = {torch.float64: 1e-9, torch.float32: 2e-4, torch.float16: 4e-3, torch.bfloat16: 3e-2}
+# Random weights round far worse than trained ones. docs/quantization.md has the accuracy.
+INT8_TOLERANCE = 0.3
 
 
 def leaves(result: object) -> list[torch.Tensor]:
-    return [torch.as_tensor(x) for x in torch.utils._pytree.tree_leaves(result)]
+    return [
+        x if torch.is_tensor(x) else torch.tensor(numpy.asarray(x)) for x in torch.utils._pytree.tree_leaves(result)
+    ]
 
 
 def check(peer: str, work: Workload, got: object) -> None:
     for actual, expected in zip(leaves(got), leaves(work.function(*work.inputs)), strict=True):
-        tolerance = TOLERANCE.get(expected.dtype, 0.0)
+        tolerance = INT8_TOLERANCE if peer.endswith("int8") else TOLERANCE.get(expected.dtype, 0.0)
         scale = float(expected.double().abs().nan_to_num(0, 0).max()) if expected.numel() else 0.0
         if not torch.allclose(actual.double(), expected.double(), tolerance, tolerance * scale, equal_nan=True):
             raise RuntimeError(f"{peer} gives a wrong result for {work.name} ({work.group})")
@@ -44,7 +48,7 @@ def run_times(work: Workload, names: Sequence[str], rounds: int) -> dict[str, fl
     calls = {}
     for name, run in runners.items():
         result = run()
-        if name != "moving_bytes":
+        if name != "moving the bytes":
             check(name, work, result)
         del result
         calls[name] = max(2, int(ROUND_SECONDS / seconds_per_call(run, 3)))
@@ -58,7 +62,7 @@ def run_times(work: Workload, names: Sequence[str], rounds: int) -> dict[str, fl
 
 
 def compile_times(work: Workload) -> dict[str, float]:
-    """From one exported graph to the first result of optimised code, with empty caches."""
+    """From one exported graph to the first result of optimised code, with our cache emptied."""
     import tenfuse
 
     program = torch.export.export(peers.as_module(work), work.inputs)
@@ -68,9 +72,9 @@ def compile_times(work: Workload) -> dict[str, float]:
         torch.export.save(program, archive)
         tenfuse._core.clear_cache()
         ours = seconds_per_call(lambda: tenfuse.load(archive, tier="llvm")(*work.inputs), 1)
-    with fresh_cache(), torch._inductor.config.patch(freezing=work.is_model):
+    with torch._inductor.config.patch(freezing=work.is_model):
         theirs = seconds_per_call(lambda: torch._inductor.compile(module, list(work.inputs))(*work.inputs), 1)
-    return {"inductor": theirs, "tenfuse": ours}
+    return {"Inductor": theirs, "tenfuse": ours}
 
 
 def keep_freed_memory() -> None:

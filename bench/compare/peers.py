@@ -1,5 +1,8 @@
 """Each way of running a workload, as a function of no arguments."""
 
+import copy
+import functools
+import sys
 import tempfile
 import types
 from collections.abc import Callable
@@ -51,25 +54,60 @@ def inductor(work: Workload) -> Runner:
     return run
 
 
-def onnx_runtime(work: Workload) -> Runner:
+def xla(work: Workload) -> Runner:
+    import jax
+
+    function, arrays = jax.jit(work.function), [jax.numpy.asarray(x.numpy()) for x in work.inputs]
+    return lambda: function(*arrays).block_until_ready()
+
+
+@functools.lru_cache(1)
+def as_onnx(work: Workload) -> Any:
+    return torch.onnx.export(as_module(work), work.inputs, verbose=False).model_proto  # type: ignore[union-attr]
+
+
+def onnx_runtime(work: Workload, model: bytes | None = None) -> Runner:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
-    options.intra_op_num_threads = torch.get_num_threads()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
     # Its workers would otherwise keep spinning through the next peer's turn.
     options.add_session_config_entry("session.force_spinning_stop", "1")
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.onnx")
-        torch.onnx.export(as_module(work), work.inputs, path, verbose=False)
-        session = onnxruntime.InferenceSession(path, options)
+    session = onnxruntime.InferenceSession(model or as_onnx(work).SerializeToString(), options)
     feed = {port.name: x.numpy() for port, x in zip(session.get_inputs(), work.inputs, strict=True)}
     return lambda: session.run(None, feed)
 
 
-def tenfuse_compile(work: Workload) -> Runner:
+def onnx_runtime_int8(work: Workload) -> Runner:
+    """Like ours, its dynamic form needs no calibration. Its convolutions are slower than in float, and stay so."""
+    from onnxruntime.quantization import quantize_dynamic
+
+    model = copy.deepcopy(as_onnx(work))
+    model.graph.ClearField("value_info")
+    with tempfile.TemporaryDirectory() as folder:
+        quantize_dynamic(model, path := Path(folder, "int8.onnx"), ["MatMul", "Gemm", "LSTM"])
+        return onnx_runtime(work, path.read_bytes())
+
+
+def openvino(work: Workload) -> Runner:
+    # Without this module it sends no report of its use.
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    from openvino import Core
+
+    core = Core()
+    core.set_property("CPU", {"INFERENCE_NUM_THREADS": torch.get_num_threads(), "ENABLE_HYPER_THREADING": True})
+    hints = {"PERFORMANCE_HINT": "LATENCY", "INFERENCE_PRECISION_HINT": "f32"}
+    request = core.compile_model(
+        core.read_model(as_onnx(work).SerializeToString()), "CPU", hints
+    ).create_infer_request()
+    arrays = [x.numpy() for x in work.inputs]
+    return lambda: request.infer(arrays, share_inputs=True, share_outputs=True).to_tuple()
+
+
+def tenfuse_compile(work: Workload, quantize: str | None = None) -> Runner:
     import tenfuse
 
-    return bind(tenfuse.compile(work.function, work.inputs, tier="llvm"), work)
+    return bind(tenfuse.compile(work.function, work.inputs, tier="llvm", quantize=quantize), work)
 
 
 def tenfuse_backend(work: Workload) -> Runner:
@@ -93,15 +131,23 @@ def memory_ceiling(work: Workload) -> Runner:
 
 PEERS: dict[str, Callable[[Workload], Runner]] = {
     "eager": eager,
-    "inductor": inductor,
-    "onnxruntime": onnx_runtime,
+    "Inductor": inductor,
+    "XLA": xla,
+    "ONNX Runtime": onnx_runtime,
+    "ONNX Runtime int8": onnx_runtime_int8,
+    "OpenVINO": openvino,
     "tenfuse": tenfuse_compile,
-    "tenfuse_backend": tenfuse_backend,
-    "moving_bytes": memory_ceiling,
+    "tenfuse int8": functools.partial(tenfuse_compile, quantize="int8"),
+    "tenfuse backend": tenfuse_backend,
+    "moving the bytes": memory_ceiling,
 }
 
 
 def peers_for(work: Workload) -> list[str]:
     if work.is_model:
-        return ["eager", "inductor", "onnxruntime", "tenfuse"]
-    return ["eager", "inductor", "tenfuse", "tenfuse_backend", *(["moving_bytes"] if work.group == "large" else [])]
+        # Dynamo leaves recurrent layers to eager.
+        is_recurrent = any(isinstance(each, torch.nn.RNNBase) for each in as_module(work).modules())
+        runtimes = ["ONNX Runtime", "ONNX Runtime int8", "OpenVINO"]
+        return ["eager", *["Inductor"] * (not is_recurrent), *runtimes, "tenfuse", "tenfuse int8"]
+    others = ["XLA"] * work.runs_on_xla + ["moving the bytes"] * (work.group == "large")
+    return ["eager", "Inductor", "tenfuse", "tenfuse backend", *others]

@@ -1,7 +1,7 @@
 """Reads workload files.
 
 A file defines `kernel_NAME(rows)` and `model_NAME()` functions, which return a callable and its inputs, and `ROWS`,
-which maps each size's name to a number of rows.
+which maps each size's name to a number of rows. `FOR_XLA` may name the kernels that also take JAX's arrays.
 """
 
 import re
@@ -13,20 +13,18 @@ from typing import Any
 
 import torch
 
-BATCH = 16
-MODEL_GROUPS = ("model", f"batch {BATCH}")
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Workload:
     name: str
     group: str
     function: Callable[..., Any]
     inputs: tuple[torch.Tensor, ...]
+    runs_on_xla: bool = False
 
     @property
     def is_model(self) -> bool:
-        return self.group in MODEL_GROUPS
+        return self.group == "model"
 
 
 def read(files: Sequence[Path], only: str) -> Iterator[Workload]:
@@ -35,14 +33,10 @@ def read(files: Sequence[Path], only: str) -> Iterator[Workload]:
         definitions = runpy.run_path(str(file))
         for symbol, make in definitions.items():
             kind, _, name = symbol.partition("_")
-            groups = {"kernel": list(definitions.get("ROWS", ())), "model": list(MODEL_GROUPS)}.get(kind, [])
+            groups = {"kernel": list(definitions.get("ROWS", ())), "model": ["model"]}.get(kind, [])
             for group in groups:
                 if not re.search(only, f"{name}.{group}"):
                     continue
                 torch.manual_seed(0)
                 function, inputs = make(definitions["ROWS"][group]) if kind == "kernel" else make()
-                if group == MODEL_GROUPS[1]:
-                    if any(x.dim() == 0 or x.shape[0] != 1 for x in inputs):
-                        continue
-                    inputs = [torch.cat([x] * BATCH) for x in inputs]
-                yield Workload(name, group, function, tuple(inputs))
+                yield Workload(name, group, function, tuple(inputs), name in definitions.get("FOR_XLA", ()))
