@@ -255,10 +255,12 @@ class Partition:
                 if node in needed or node in self._objections or _is_write(node) or _is_check(node):
                     needed.update([node, *node.all_input_nodes])
                 continue
-            for each in node.all_input_nodes:
-                while self._is_redone(each, stages):
-                    each = each.all_input_nodes[0]
-                if stages.get(each, Stage()) != stages[node] and each.op != "get_attr" and not is_size(each):
+            pending = list(node.all_input_nodes)
+            while pending:
+                each = pending.pop()
+                if self._is_redone(each, stages):
+                    pending += each.all_input_nodes
+                elif stages.get(each, Stage()) != stages[node] and each.op != "get_attr" and not is_size(each):
                     needed.add(each)
         return needed
 

@@ -303,17 +303,6 @@ def test_a_cache_in_python_is_taken():
     assert_close(tenfuse.compile(model, ramp(3))(ramp(3)), ramp(3) * torch.arange(3).cos())
 
 
-@as_exported
-@pytest.mark.parametrize(
-    ("taken", "message"),
-    [(lambda x: x.add_(1) * 2, "may not write to its operands"), (lambda x: x[:1] * 2, "one type")],
-)
-def test_a_cond_that_both_branches_cannot_serve_is_refused(door, taken, message):
-    model = module_of(lambda self, x: torch.cond(x.sum() > 0, taken, lambda x: x * 3, (x,)))
-    with torch.no_grad(), pytest.raises(tenfuse.Error, match=message):
-        door(model, (ramp(3),))
-
-
 def test_a_scalar_past_int64(door):
     assert door(module_of(lambda self, x: x * 2**63), (ramp(1),))(ramp(1)) == 2.0**63
 

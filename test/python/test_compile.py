@@ -176,10 +176,10 @@ def test_a_zero_dim_weight_is_no_python_number(door):
 
 def test_missing_ops_are_listed_with_their_lines(door):
     def forward(self, x):
-        return torch.linalg.inv(x) + torch.rand_like(x)
+        return torch.linalg.inv(x) + torch.poisson(x)
 
     model = module_of(forward)
-    with pytest.raises(tenfuse.Error, match=r"(?s)test_compile.py:\d+: aten::linalg_inv.*aten::rand_like"):
+    with pytest.raises(tenfuse.Error, match=r"(?s)test_compile.py:\d+: aten::linalg_inv.*aten::poisson"):
         door(model, (torch.randn(3, 3),))
 
 

@@ -32,6 +32,7 @@ SIZED_BY_DATA = {
     "unique": lambda x: (x.round().unique(return_inverse=True, return_counts=True), x.sign()[[0, 1, 2]].unique(dim=1)),
     "counts": lambda x: (x.abs() * 3).long().flatten().bincount(),
     "item": slice_by_count,
+    "row": lambda x: x[(x[0] > 0).sum().item() - 3] * 1,
 }
 SAMPLES = [(randn(6, 5, generator=torch.Generator().manual_seed(1)),), (-torch.ones(6, 5),), (torch.ones(6, 5),)]
 
