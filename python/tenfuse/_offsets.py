@@ -12,7 +12,7 @@ from torch.fx.node import map_arg
 from tenfuse._fx import is_dense
 
 aten = torch.ops.aten
-_ARITY = {aten.as_strided.default: 4, aten.as_strided_scatter.default: 5}
+_ARITY: dict[Any, int] = {aten.as_strided.default: 4, aten.as_strided_scatter.default: 5}
 
 
 def without_offsets(module: GraphModule) -> tuple[GraphModule, list[int]]:

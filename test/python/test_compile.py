@@ -295,7 +295,7 @@ def test_a_registry_that_makes_its_entries_is_left_as_it_was():
 
 def sharing_buffers(skip=0):
     cache = torch.zeros(skip + 12)[skip:].view(3, 4)
-    return module_of(lambda m, x: m.column * 2 + m.cache.add_(x).sum() + m.column, cache=cache, column=cache[1:, 2])
+    return module_of(lambda m, x: (m.column * 2 + m.cache.add_(x).sum(), m.column), cache=cache, column=cache[1:, 2])
 
 
 def expect_shared_writes(fast, eager):
@@ -305,7 +305,10 @@ def expect_shared_writes(fast, eager):
 
 @as_exported
 def test_a_buffer_that_views_a_written_one_shows_its_writes(door):
-    expect_shared_writes(door(sharing_buffers(), (torch.ones(3, 4),)), sharing_buffers())
+    model, eager = sharing_buffers(), sharing_buffers()
+    fast = door(model, (torch.ones(3, 4),))
+    expect_shared_writes(fast, eager)
+    assert_close(torch.from_dlpack(fast.state.get("column", model.column)), eager.column)
 
 
 @pytest.mark.parametrize("skip", [0, 5])

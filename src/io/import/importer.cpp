@@ -110,7 +110,7 @@ class Importer::State {
     }
     graph.result()->set_inputs(std::move(outputs));
     Model model{.example_sizes = types.examples()};
-    weights.lift_written(model);
+    weights.lift_written(model, !options.file.empty());
     ir::verify(graph);
     model.graph = std::move(*builder.graph_);
     return model;

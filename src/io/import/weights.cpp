@@ -25,7 +25,7 @@ const ir::Value* Weights::base_of(const ir::Value* value) const {
   return found == bases_.end() ? value : found->second;
 }
 
-void Weights::make_views_of(const Weight& whole) {
+void Weights::make_views_of(const Weight& whole, bool owns_state) {
   const Tensor& memory = whole.original;
   if (!memory.is_contiguous()) return;
   const char* begin = memory.data_as<char>();
@@ -45,9 +45,17 @@ void Weights::make_views_of(const Weight& whole) {
     };
     ir::Value* rest = op("aten::slice", {op("aten::flatten", {whole.value}), literal({Size(0)}),
                                          literal({Size(offset / size_of(memory.dtype()))})});
-    part.value->replace_uses_with(
-        op("aten::as_strided", {rest, literal(ir::Constant::of_ints(to_sizes(part.original.sizes()))),
-                                literal(ir::Constant::of_ints(to_sizes(part.original.strides())))}));
+    const auto list = [&](const Shape& values) { return literal(ir::Constant::of_ints(to_sizes(values))); };
+    ir::Value* view = op("aten::as_strided", {rest, list(part.original.sizes()), list(part.original.strides())});
+    part.value->replace_uses_with(view);
+    if (owns_state) {
+      const Tensor copy = Tensor::empty(memory.dtype(), part.original.sizes());
+      copy.copy_from(part.original);
+      constant->set_attribute("value", {copy});
+      part.value->set_type(ir::Type::of(copy.type()));
+      graph_.append("aten::copy_", {part.value, view})->add_output();
+      note_write_back(part.value);
+    }
     each = by_address_.erase(each);
   }
 }
@@ -71,9 +79,9 @@ void Weights::refuse_shared_state() const {
   }
 }
 
-void Weights::lift_written(Model& model) {
+void Weights::lift_written(Model& model, bool owns_state) {
   for (const Weight& weight : weights_) {
-    if (is_written(weight.value) && !replaced_.contains(weight.value)) make_views_of(weight);
+    if (is_written(weight.value) && !replaced_.contains(weight.value)) make_views_of(weight, owns_state);
   }
   refuse_shared_state();
   StateInputs inputs(graph_, model);

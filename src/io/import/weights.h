@@ -28,8 +28,9 @@ class Weights {
   const ir::Value* base_of(const ir::Value* value) const;
   bool is_written(const ir::Value* value) const { return written_.contains(base_of(value)); }
 
-  /// Makes an input of each weight that is written, and adds it to the model's state.
-  void lift_written(Model& model);
+  /// Makes an input of each weight that is written, and adds it to the model's state. Where no module holds that, a
+  /// weight that views a written one is state too, which each call brings up to date.
+  void lift_written(Model& model, bool owns_state);
 
  private:
   struct Weight {
@@ -39,7 +40,7 @@ class Weights {
   };
 
   /// The weights that lie within one that is written must show its writes.
-  void make_views_of(const Weight& whole);
+  void make_views_of(const Weight& whole, bool owns_state);
   void refuse_shared_state() const;
 
   ir::Graph& graph_;

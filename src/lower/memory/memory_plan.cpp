@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cmath>
-#include <unordered_map>
 
 #include "lower/draft.h"
 
@@ -88,11 +87,11 @@ void plan_memory(const Sizes& variable_bytes, Plan& plan) {
   };
   std::vector<int> cells(variable_bytes.size(), -1);
   std::vector<bool> is_free(variable_bytes.size());
-  std::unordered_map<Slot*, int> places;
+  std::vector<std::pair<Slot*, int>> places;
   for (int position = 0; position < std::ssize(lifetimes.uses); ++position) {
     for (Slot* slot : lifetimes.uses[position]) {
       if (cells[slot->index] < 0) cells[slot->index] = arena_of(slot).take(variable_bytes[slot->index]);
-      places[slot] = cells[slot->index];
+      places.emplace_back(slot, cells[slot->index]);
     }
     for (const Slot* slot : lifetimes.uses[position]) {
       if (lifetimes.last[slot->index] != position || is_free[slot->index]) continue;

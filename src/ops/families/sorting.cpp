@@ -69,7 +69,7 @@ Value kthvalue(Call& call) {
   const Size rank = call.size(1) - 1;
   call.require_le(0, min(rank, lines.length() - 1 - rank), "k is {}, but the dimension has {} elements", call.size(1),
                   lines.length());
-  return lines.of_rank([&](const Sizes&) { return rank; }, call.flag(3));
+  return lines.of_rank([&](const Sizes&) { return call.size(1) - 1; }, call.flag(3));
 }
 
 /// The lower of the middle two. Unless NaNs are passed over, the first of them wins.
