@@ -72,6 +72,7 @@ Traits traits_of(const OpTable& table, std::string_view name) {
 
 std::optional<std::string> pure_twin(const OpTable& table, std::string_view name) {
   if (!name.ends_with('_') || !TableAccess::overloads(table, name).empty()) return std::nullopt;
+  if (name == "aten::resize_") return "tenfuse::resized";
   std::string twin(name);
   if (const auto augmented = twin.find("::__i"); augmented != std::string::npos) {
     twin.erase(augmented + std::string_view("::__").size(), 1);

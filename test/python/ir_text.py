@@ -166,3 +166,7 @@ def difference(got: torch.Tensor, eager: torch.Tensor, scale: float, exact: torc
     if not overlaps and layout(got) != layout(eager):
         return f"strides {got.stride()}, expected {eager.stride()}"
     return None
+
+
+def has_ties(x: torch.Tensor) -> bool:
+    return x.double().nan_to_num().unique().numel() < x.numel()

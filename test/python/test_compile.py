@@ -323,3 +323,11 @@ def test_a_storage_offset_counts_from_the_storage_at_each_call():
     fast = whole_backend(window, ())
     for x in torch.arange(6.0), torch.arange(8.0)[2:]:
         torch.testing.assert_close(fast(x), window(x))
+
+
+@as_exported
+@pytest.mark.parametrize("sizes", [(3, 2), (2, 2)])
+def test_resizing_keeps_the_order_of_memory(door, sizes):
+    x = torch.randn(2, 3)
+    model = module_of(lambda _, x: (x * 2).t().resize_(sizes) + 1)
+    assert_close(door(model, (x,))(x), model(x))

@@ -15,7 +15,7 @@ import pytest
 import torch
 import torch.ao.quantization.fx._decomposed
 import torchao  # noqa: F401 (for its ops)
-from ir_text import CODES, SEED, TIER, copy_of, difference, largest_in, tensors_in
+from ir_text import CODES, SEED, TIER, copy_of, difference, has_ties, largest_in, tensors_in
 from safetensors.torch import load_file
 from torch.utils._pytree import tree_leaves, tree_map_only
 
@@ -31,7 +31,7 @@ DTYPE_OF |= {12: torch.qint8, 13: torch.quint8, 14: torch.qint32}
 FORMAT_OF = {code: form for form, code in CODES.items() if isinstance(form, torch.memory_format)}
 
 # Infinities and NaN meet the zeros of a padding or a stride here, or are dropped by eager's own comparisons.
-OPEN_ON_NAN = re.compile("conv|_norm|_mean|addmm|addmv|baddbmm|hardtanh_backward")
+OPEN_ON_NAN = re.compile("conv|_norm|_mean|addmm|addmv|baddbmm|hardtanh_backward|qparams")
 # The strides of these follow from the steps that eager happens to take.
 OPEN_LAYOUT = re.compile("einsum|_cell|_backward")
 
@@ -116,6 +116,19 @@ def is_open(kind, operands):
     return largest_in(operands) > 1e9 or (not is_finite and bool(OPEN_ON_NAN.search(name)))
 
 
+def is_unspecified(kind, result, args, kwargs):
+    """Eager's workspaces, the results that it leaves unset unless asked, and the orders that it leaves open."""
+    if "topk" in kind and not args[4]:
+        return True
+    if re.search("topk|kthvalue|median|sort$", kind) and not kwargs.get("stable") and (result or "argsort" in kind):
+        return has_ties(integers_of(args[0]))
+    if "unique" in kind and result:
+        return bool(args[0].isnan().any())
+    if kind.endswith("_aa"):
+        return args[0].size(-1) == 1
+    return ("embedding_bag" in kind and result > 0) or ("mkldnn" in kind and result == 3)
+
+
 def is_extreme(x):
     return bool(((x.abs() > 1e30) | ((x != 0) & (x.abs() < 1e-30))).any())
 
@@ -195,8 +208,7 @@ class Replay:
         is_cast_expanded = len({x.dtype for x in tensors}) > 1 and any(0 in x.stride() for x in tensors)
         self.has_layout &= not OPEN_LAYOUT.search(kind) and not is_cast_expanded
         for k, (ours, theirs, precise) in enumerate(zip(results, eager, exact, strict=True)):
-            if "embedding_bag" in kind and k > 0:
-                # Eager leaves these unset unless a gradient is wanted.
+            if is_unspecified(kind, k, args, kwargs):
                 self.values[node["results"][k]] = ours
                 continue
             self.values[node["results"][k]] = theirs

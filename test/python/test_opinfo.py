@@ -13,7 +13,7 @@ from typing import Any
 
 import pytest
 import torch
-from ir_text import DTYPES, SEED, GraphText, Unwritable, copy_of, difference, largest_in, run_text, tensors_in
+from ir_text import DTYPES, SEED, GraphText, Unwritable, copy_of, difference, has_ties, largest_in, run_text, tensors_in
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
@@ -68,10 +68,6 @@ def is_compared(op: Any) -> bool:
     name = op._schema.name
     in_table = name in TABLE or (name.endswith("_") and name[:-1] in TABLE)
     return in_table and "empty" not in name and not any(parameter.is_out for parameter in op._schema.arguments)
-
-
-def has_ties(x: torch.Tensor) -> bool:
-    return x.double().nan_to_num().unique().numel() < x.numel()
 
 
 def fault_of(op: Any, args: Any, kwargs: Any, result: Any) -> str | None:

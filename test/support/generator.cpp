@@ -208,7 +208,7 @@ class Generator {
     try {
       RandomGraph::Node node = node_for(op);
       if (random().percent(writes_often_ ? 70 : 12) && !has_expanded_input() && ops::pure_twin({}, op + "_") &&
-          !ops::traits_of({}, op).view)
+          !ops::traits_of({}, op).view && op != "aten::resize")
         node.kind += "_";
       int named = 0;
       const ops::DataSizes naming{.new_name = [&] { return fmt::format("found{}", named++); }};
@@ -221,6 +221,8 @@ class Generator {
       for (const Value& result : results) {
         const auto* tensor = result.as<TensorValue>();
         if (tensor == nullptr || tensor->is_number) fail("not a tensor");
+        const auto* target = node.kind != op ? node.arguments[0].as<TensorValue>() : nullptr;
+        if (target != nullptr && target->sizes() != tensor->sizes()) fail("not in place");
         node.results.push_back(static_cast<int>(graph.variables.size()));
         graph.variables.push_back({tensor->type()});
       }

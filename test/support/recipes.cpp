@@ -290,7 +290,8 @@ NamedArguments recurring(std::string_view op, Operands& make) {
   const Size gates = hidden * (is_lstm ? 4 : has(op, "gru") ? 3 : 1);
   const auto floats = [&](Sizes sizes, const Size& leading = 0) {
     if (!is_cell && leading != 0) sizes.insert(sizes.begin(), leading);
-    return make.fresh(DType::float32, sizes);
+    // Eager's kernel for one layer takes its operands to be contiguous.
+    return make.fresh(DType::float32, sizes, has(op, "mkldnn") ? std::optional(Contents{}) : std::nullopt);
   };
   const Values state = {floats({batch, hidden}, 1), floats({batch, hidden}, 1)};
   const Values weights = {floats({gates, features}), floats({gates, hidden}), floats({gates}), floats({gates})};

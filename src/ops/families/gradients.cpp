@@ -176,7 +176,10 @@ Value attention_backward(Call& call) {
       call.is_none(9) ? number_value(1 / sqrt(cast(DType::float64, max(query.sizes()[3], 1)))) : call[9];
 
   Buffer scores = op("aten::mul", {op("aten::matmul", {query, turned(key)}), scale});
-  if (!call.is_none(8)) scores = op("aten::add", {scores, converted(call.tensor(8), scores.dtype())});
+  if (!call.is_none(8)) {
+    expect_float(call.tensor(8));
+    scores = op("aten::add", {scores, converted(call.tensor(8), scores.dtype())});
+  }
   call.require_sizes(call.tensor(5), part(scores.sizes(), 0, 3), "the logsumexp");
   Buffer weights =
       op("aten::exp", {op("aten::sub", {scores, unsqueeze(converted(call.tensor(5), scores.dtype()), 3)})});

@@ -217,6 +217,20 @@ Value as_strided(Call& call) {
   return pointwise("as_strided", i, memory.at({position}), strides);
 }
 
+Value resize(Call& call) {
+  const Buffer x = call.tensor(0);
+  const Sizes sizes = call.sizes(1);
+  expect(call.is_none(2), "a memory format is not supported");
+  expect(is_dense(x), "a tensor with gaps or overlaps is not supported");
+  // The same sizes keep their strides.
+  if (sizes == x.sizes()) return x;
+  expect(is_contiguous_in(MemoryFormat::contiguous, x) ||
+             std::ranges::all_of(joined(sizes, x.sizes()), &Size::is_constant),
+         "with symbolic sizes, the tensor must be contiguous");
+  call.set_stride_use(StrideUse::values);
+  return call.invoke("aten::as_strided", {x, sizes, contiguous_strides(sizes)});
+}
+
 /// Argument 0 with argument 1, which has `sizes`, written at `target` of each of its positions.
 template <typename Target>
 Value scatter_view(const Call& call, const Sizes& sizes, const Target& target) {
@@ -297,12 +311,10 @@ void add_reshapes(Registry& ops) {
     if (!is_contiguous_in(kFormat, x)) call.set_copies([=] { return format_margin(kFormat, x); });
     return restrided(view(call, {-1}), {1});
   });
-  ops.add("aten::resize(Tensor self, int[] size, *, MemoryFormat? memory_format=None) -> Tensor", Kind::view,
-          [](Call& call) {
-            expect(call.is_none(2), "a memory format is not supported");
-            call.set_stride_use(StrideUse::values);
-            return call.invoke("aten::as_strided", {call[0], call[1], contiguous_strides(call.sizes(1))});
-          });
+  // `resize_` changes what a tensor shows of its memory, where `resize` copies.
+  constexpr const char* kResize = "{}(Tensor self, int[] size, *, MemoryFormat? memory_format=None) -> Tensor";
+  ops.add_closure(message(kResize, "tenfuse::resized"), Kind::view, resize);
+  ops.add_closure(message(kResize, "aten::resize"), Kind::plain, resize);
   ops.add("aten::unflatten(Tensor self, int dim, int[] sizes) -> Tensor", Kind::view, unflatten);
   ops.add("aten::squeeze(Tensor self) -> Tensor", Kind::view,
           [](Call& call) { return squeeze(call, axes_from(0, call.tensor(0).rank())); });
