@@ -76,7 +76,9 @@ TEST(BadArguments, GiveAResultOrAnErrorForEveryOp) {
       const Values arguments = Arguments(seed).draw(entry.schema());
       const std::string_view name = name_in(entry.text());
       try {
-        if (is_small(evaluate({}, name, arguments).results)) run_all(name, arguments);
+        const Evaluation evaluation = evaluate({}, name, arguments);
+        // An op that loops runs only as part of a graph.
+        if (is_small(evaluation.results) && evaluation.controls.empty()) run_all(name, arguments);
       } catch (const Error& error) {
         EXPECT_FALSE(error.message().empty());
       } catch (const std::exception& fault) {

@@ -50,7 +50,7 @@ Value split_into(Call& call) {
   const Cut cut(call, 2);
   const Size length = call.size(1);
   const std::int64_t count = part_count(call.size(3));
-  const Size last = cut.size() - length * (count - 1);
+  const Size last = cut.size() - length * (Size(count) - 1);
   constexpr const char* kFault = "a size of {} does not give {} parts of {}";
   call.require_le(1, min(last, count), kFault, cut.size(), count, length);
   call.require_le(last, length, kFault, cut.size(), count, length);
