@@ -12,6 +12,7 @@ include(cmake/Layers.cmake)
 find_package(fmt REQUIRED)
 find_package(Eigen3 REQUIRED NO_MODULE)
 find_package(nlohmann_json 3.11 REQUIRED)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 find_package(PkgConfig REQUIRED)
 pkg_check_modules(zip REQUIRED IMPORTED_TARGET minizip libdeflate)
 
@@ -23,6 +24,7 @@ tenfuse_add_layer(ops DIRECTORY src/ops ABOVE loops)
 tenfuse_add_layer(passes DIRECTORY src/passes ABOVE ops)
 tenfuse_add_layer(lower DIRECTORY src/lower ABOVE passes)
 tenfuse_add_layer(io DIRECTORY src/io ABOVE lower USES nlohmann_json::nlohmann_json PkgConfig::zip)
+target_include_directories(tenfuse_io SYSTEM PRIVATE "${PROTOZERO_INCLUDE_DIR}")
 
 # Each of these gives its own functions the public ones' names, which the others must not see.
 file(GLOB math_sources src/loops/math/*.cpp)

@@ -27,7 +27,7 @@ install_debian() {
 install_build_tools() {
   install_debian g++ cmake ninja-build ccache pkg-config python3-dev python3-venv llvm-22-dev libzstd-dev zlib1g-dev \
     libasmjit-dev libcli11-dev libdeflate-dev libdlpack-dev libeigen3-dev libfmt-dev libminizip-dev libxxhash-dev \
-    nlohmann-json3-dev
+    libprotozero-dev nlohmann-json3-dev
 }
 
 install_test_tools() {

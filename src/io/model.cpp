@@ -4,6 +4,7 @@
 #include "core/stack.h"
 #include "graph/limits.h"
 #include "io/module_file.h"
+#include "io/onnx/read.h"
 #include "io/pt2/read.h"
 #include "io/write_files.h"
 #include "io/zip.h"
@@ -14,11 +15,13 @@ namespace {
 
 void check_front(const io::File& front, std::size_t bytes) {
   if (io::ZipArchive::recognises(front) || io::may_be_module(front)) return;
+  if (io::onnx::recognises(front)) return io::onnx::check_length(bytes, front.path);
   const bool is_utf16 = front.bytes.starts_with("\xFF\xFE") || front.bytes.starts_with("\xFE\xFF");
   if (is_utf16) fail_at({front.path}, "the text is UTF-16; save it as UTF-8");
   if (front.bytes.find('\0') != std::string_view::npos) {
-    fail_at({front.path},
-            "not a graph: expected an archive of torch.export.save, a saved module, or TorchScript IR text");
+    fail_at(
+        {front.path},
+        "not a graph: expected an archive of torch.export.save, an ONNX model, a saved module, or TorchScript IR text");
   }
   ir::check_text_bytes(bytes, front.path);
 }
@@ -26,11 +29,14 @@ void check_front(const io::File& front, std::size_t bytes) {
 }  // namespace
 
 Models load_models(const std::string& path, const LoadOptions& options) {
-  const io::File file = io::read_file(path, options.mmap ? io::Access::read_only : io::Access::copy, check_front);
+  const io::Access access = options.mmap ? io::Access::read_only : io::Access::copy;
+  const io::File file = io::read_file(path, access, check_front);
   if (io::may_be_module(file)) return io::read_module(file);
   Models models;
   if (io::ZipArchive::recognises(file)) {
     with_stack(kCompilerStackBytes, [&] { models[""] = io::pt2::read(file, options.ops); });
+  } else if (io::onnx::recognises(file)) {
+    with_stack(kCompilerStackBytes, [&] { models[""] = io::onnx::read(file, access, options.ops); });
   } else {
     models[""].graph = Graph::parse(file.bytes, path, {options.accept_rounded});
   }

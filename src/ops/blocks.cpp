@@ -32,6 +32,11 @@ Expr scale_in(const Expr& stored, int bits) {
   const Expr high = bits == 8 ? as_int(stored) << 16 : (as_int(stored) & 0xfff0) << (kNibbleScaleShift - 4);
   return bitcast(DType::float32, high);
 }
+/// An int4 weight that came with its scales keeps all but their last four bits, in an int32.
+Expr scale_of(const BlockWeight& weight, const Expr& stored) {
+  return weight.scales.dtype() == DType::int32 ? bitcast(DType::float32, stored & ~0xf) : scale_in(stored, weight.bits);
+}
+
 Expr zero_point_in(const Expr& stored) { return as_int(stored) & 0xf; }
 
 /// The rows of a float32 buffer, cut into blocks and filled up with zeros. A place is a row's indices and then a block.
@@ -198,7 +203,8 @@ TensorValue from_blocks(const Call& call, BlockWeight weight, const Sizes& sizes
   const int count = words_per_block(bits);
   const Size depth = product(part(sizes, 1, static_cast<int>(sizes.size())));
   const Size blocks = ceil_div(depth, block_size_of(bits));
-  expect(weight.words.dtype() == DType::int32 && weight.scales.dtype() == DType::int16 &&
+  expect(weight.words.dtype() == DType::int32 &&
+             (weight.scales.dtype() == DType::int16 || (weight.scales.dtype() == DType::int32 && bits == 4)) &&
              weight.channels.dtype() == DType::float32,
          "the words, scales and channels must be int32, int16 and float32");
   call.require_sizes(weight.words, {sizes[0], blocks * count}, "the words");
@@ -211,7 +217,7 @@ TensorValue from_blocks(const Call& call, BlockWeight weight, const Sizes& sizes
   const Expr word = weight.words(i[0], block * count + i[1] % count);
   const Expr stored = weight.scales(i[0], block);
   const Expr code = bits == 8 ? byte_of(word, run) : ((word >> as_int(run * 4)) & 0xf) - zero_point_in(stored);
-  Expr value = as_float(code) * scale_in(stored, bits) * weight.channels(0, i[1]);
+  Expr value = as_float(code) * scale_of(weight, stored) * weight.channels(0, i[1]);
   if (has_centres(weight)) value = value + weight.channels(1, i[1]);
   weight.decoded = reshape(pointwise("weight", i, cast(dtype, value)), sizes);
   TensorValue result{weight.decoded};
@@ -258,7 +264,7 @@ Buffer multiply_by_blocks(const Buffer& x, const BlockWeight& weight) {
   const Sizes place = replaced(i, x.rank() - 1, r[0]);
   const Expr stored = weight.scales(i.back(), r[0]);
   Contraction product{r, codes.at(joined(place, {nibble * count + word})), weight.words(i.back(), r[0] * count + word),
-                      ByteProducts{reach(place), scale_in(stored, bits) * (1 / kLargestCode), {}, true}};
+                      ByteProducts{reach(place), scale_of(weight, stored) * (1 / kLargestCode), {}, true}};
   if (bits == 4) {
     product.right = (product.right >> as_int(nibble * 4)) & repeated_byte(0xf);
     product.bytes->zero_point = zero_point_in(stored);

@@ -15,7 +15,7 @@ struct BlockWeight {
   int bits = 8;
   /// int32 [outputs, words].
   Buffer words;
-  /// int16 [outputs, blocks].
+  /// int16 [outputs, blocks]; for four bits, int32 too.
   Buffer scales;
   /// float32 [1 or 2, depth]: for each input channel a scale, which moves from the weight into the input, and perhaps a
   /// centre, which is multiplied in float.

@@ -122,34 +122,41 @@ ir::Values ControlFlow::add_while(const Subgraph& test, const Subgraph& body, ir
   return finish_loop(*loop, as_bool(test(followed_by(carried, others))), carried);
 }
 
-/// What the body gives beyond the carried values is stacked. Each stack is carried too, and gets one row a step.
 ir::Values ControlFlow::add_scan(const Subgraph& body, ir::Values carried, const ir::Values& sequences,
                                  const ir::Values& others) {
   if (sequences.empty()) fail("there is nothing to go over");
   ir::Value* count = emitter().op("aten::size", {sequences[0], 0});
   ir::Value* always = graph_.append_constant({true});
-  ir::Node* loop = start_loop(count, always, carried);
+  return add_loop(count, always, carried, [&](const ir::Values& inputs) {
+    ir::Values operands(inputs.begin() + 1, inputs.end());
+    for (ir::Value* sequence : sequences) operands.push_back(emitter().op("aten::select", {sequence, 0, inputs[0]}));
+    return followed_by({always}, body(followed_by(operands, others)));
+  });
+}
+
+// Each stack is carried too, and gets one row a step.
+ir::Values ControlFlow::add_loop(ir::Value* count, ir::Value* condition, const ir::Values& carried,
+                                 const Subgraph& body) {
+  ir::Node* loop = start_loop(count, condition, carried);
   ir::Block& block = *loop->blocks()[0];
   ir::Value* step = block.inputs()[0];
-  ir::Values operands = carried_by(*loop);
-  for (ir::Value* sequence : sequences) operands.push_back(emitter().op("aten::select", {sequence, 0, step}));
-  ir::Values next = body(followed_by(operands, others));
+  ir::Values next = body(ir::Values(block.inputs()));
+  ir::Value* goes_on = next.at(0);
+  next.erase(next.begin());
   for (std::size_t k = carried.size(); k < next.size(); ++k) {
     const TensorType* row = inference_.tensor(next[k]);
     const ops::Value* length = inference_.known(count);
     // Without a type, an op in the body has failed, and compiling reports that.
-    ir::Value* stack = sequences[0];
-    if (row != nullptr && length != nullptr) {
-      Sizes sizes = row->sizes;
-      sizes.insert(sizes.begin(), *length->as<Size>());
-      stack = passes::Emitter(inference_, loop).op("aten::zeros", {sizes, row->dtype});
-    }
+    const bool is_typed = row != nullptr && length != nullptr;
+    Sizes sizes = is_typed ? row->sizes : Sizes();
+    if (is_typed) sizes.insert(sizes.begin(), *length->as<Size>());
+    ir::Value* stack = passes::Emitter(inference_, loop).op("aten::zeros", {sizes, row ? row->dtype : DType::float32});
     loop->add_input(stack);
     loop->add_output();
-    ir::Value* so_far = block.add_input(row != nullptr ? inference_.type(stack) : ir::Type());
+    ir::Value* so_far = block.add_input(is_typed ? inference_.type(stack) : ir::Type());
     next[k] = emitter().op("aten::select_scatter", {so_far, next[k], 0, step});
   }
-  return finish_loop(*loop, always, next);
+  return finish_loop(*loop, goes_on, next);
 }
 
 }  // namespace tenfuse::io

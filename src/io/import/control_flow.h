@@ -1,6 +1,6 @@
 #pragma once
 
-// PyTorch's `cond`, `while_loop`, `scan` and `map`, as prim::If and prim::Loop.
+// PyTorch's `cond`, `while_loop`, `scan` and `map`, and ONNX's like, as prim::If and prim::Loop.
 
 #include "passes/rewrite/emitter.h"
 
@@ -18,8 +18,12 @@ class ControlFlow {
   static bool knows(std::string_view kind);
   ir::Values add(std::string_view kind, const std::vector<Argument>& arguments);
 
- private:
   ir::Values add_cond(ir::Value* condition, const Subgraph& first, const Subgraph& second, const ir::Values& operands);
+  /// The body gets the step and the carried values. It gives whether to go on, their next values, and rows. The results
+  /// are the last values, and each kind of row in a stack of `count`.
+  ir::Values add_loop(ir::Value* count, ir::Value* condition, const ir::Values& carried, const Subgraph& body);
+
+ private:
   ir::Values add_while(const Subgraph& test, const Subgraph& body, ir::Values carried, const ir::Values& others);
   ir::Values add_scan(const Subgraph& body, ir::Values carried, const ir::Values& sequences, const ir::Values& others);
 

@@ -40,17 +40,6 @@ Value* copy_into(ir::Graph& graph, const Value* value) {
   return copy->add_output(value->type());
 }
 
-/// Nothing where the op fails, as on an index out of range: that is for the call to report.
-std::optional<Tensor> run_alone(const Value* result, const OpTable& table) {
-  ir::Graph alone;
-  alone.add_output(copy_into(alone, result));
-  try {
-    return ops::run_reference(ops::program_of(alone, table), {}, MathLibrary::own).at(0);
-  } catch (const Error&) {
-    return std::nullopt;
-  }
-}
-
 /// The strides of a result decide those of what is computed from it, so a slice keeps its gaps.
 Tensor with_strides(const Tensor& values, const Sizes& strides) {
   Shape shape;
@@ -82,6 +71,16 @@ bool fold_op(Rewriter& r) {
 }
 
 }  // namespace
+
+std::optional<Tensor> run_alone(const Value* result, const OpTable& table) {
+  ir::Graph alone;
+  alone.add_output(copy_into(alone, result));
+  try {
+    return ops::run_reference(ops::program_of(alone, table), {}, MathLibrary::own).at(0);
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
 
 bool fold_small_tensors(Graph& graph, const PassOptions& options) {
   static const Rule kRules[] = {{"*", fold_op}};

@@ -27,6 +27,8 @@ struct Dequantized {
   Sizes sizes;
   /// The sizes of the blocks that share a scale.
   Sizes block;
+  /// The codes are a matrix the other way round.
+  bool is_transposed = false;
 
   /// Whether one block spans the axes from `first` on.
   bool is_whole_from(std::ptrdiff_t first) const {
@@ -67,6 +69,20 @@ std::optional<Dequantized> as_dequantized(Rewriter& r, const Value* value) {
   return found;
 }
 
+/// The transpose of a weight, unless it has groups, whose scales would have to be transposed too.
+std::optional<Dequantized> transposed(std::optional<Dequantized> weight) {
+  if (!weight || weight->sizes.size() != 2) return std::nullopt;
+  std::ranges::reverse(weight->sizes);
+  std::ranges::reverse(weight->block);
+  weight->is_transposed = !weight->is_transposed;
+  return weight->is_whole_from(1) ? weight : std::nullopt;
+}
+
+std::optional<Dequantized> as_weight(Rewriter& r, const Value* value) {
+  if (!transposes(*value->node())) return as_dequantized(r, value);
+  return r.is_unchanging(value) ? transposed(as_dequantized(r, value->node()->input(0))) : std::nullopt;
+}
+
 /// See `ByteProducts`. The weight is [outputs, depth].
 bool fits_int16(const Value* weight, std::int64_t group) {
   constexpr int kLargestInput = 128;
@@ -89,7 +105,7 @@ class LayerFuser {
  public:
   explicit LayerFuser(Rewriter& r) : r_(r) {}
 
-  bool fuse_linear(Value* x, const Value* weight, Value* bias) {
+  bool fuse_linear(Value* x, const std::optional<Dequantized>& weight, Value* bias) {
     const Value* source = x;
     while (is_any(*source->node(), {"aten::view", "aten::reshape", "aten::_unsafe_view"}))
       source = source->node()->input(0);
@@ -107,7 +123,8 @@ class LayerFuser {
     Sizes rows = input_.is_whole_from(0) ? Sizes() : sizes;
     if (!rows.empty()) rows.back() = 1;
     const Size& outputs = weight_.sizes[0];
-    Values operands{emitter_.reshape(input_.codes, sizes), emitter_.op(kToWords, {weight_.codes}), zero_point(rows)};
+    Value* codes = weight_.is_transposed ? emitter_.op("aten::t", {weight_.codes}) : weight_.codes;
+    Values operands{emitter_.reshape(input_.codes, sizes), emitter_.op(kToWords, {codes}), zero_point(rows)};
     Value* scale = as_tensor(input_.scale, DType::float32, rows);
     if (has_groups) {
       operands.push_back(as_tensor(weight_.scale, DType::float32, {outputs, weight_.sizes[1] / weight_.block[1]}));
@@ -120,8 +137,8 @@ class LayerFuser {
 
   bool fuse_convolution() {
     const Node& node = r_.node();
-    if (column_axis_of({&r_.node(), 1}) != 0 || !match(node.input(0), node.input(1)) || !input_.is_whole_from(0) ||
-        !weight_.is_whole_from(1) || input_.sizes.size() != weight_.sizes.size()) {
+    if (column_axis_of({&r_.node(), 1}) != 0 || !match(node.input(0), as_dequantized(r_, node.input(1))) ||
+        !input_.is_whole_from(0) || !weight_.is_whole_from(1) || input_.sizes.size() != weight_.sizes.size()) {
       return false;
     }
     std::vector<Operand> operands{input_.codes, emitter_.op(kToWords, {weight_.codes}), zero_point({})};
@@ -138,10 +155,9 @@ class LayerFuser {
   }
 
  private:
-  bool match(const Value* x, const Value* weight) {
+  bool match(const Value* x, const std::optional<Dequantized>& found) {
     const auto input = as_dequantized(r_, x);
-    const auto found = input ? as_dequantized(r_, weight) : std::nullopt;
-    if (!found || r_.options().exact || !r_.tensor(r_.result())) return false;
+    if (!input || !found || r_.options().exact || !r_.tensor(r_.result())) return false;
     input_ = *input;
     weight_ = *found;
     const Size elements = product(weight_.sizes);
@@ -194,8 +210,11 @@ class LayerFuser {
 
 bool fuse_product(Rewriter& r) {
   const std::optional<Product> found = as_product(r.node());
-  return found && transposes(*found->right->node()) &&
-         LayerFuser(r).fuse_linear(found->left, found->right->node()->input(0), found->bias);
+  if (!found) return false;
+  const Node& right = *found->right->node();
+  const auto weight =
+      transposes(right) ? as_dequantized(r, right.input(0)) : transposed(as_dequantized(r, found->right));
+  return LayerFuser(r).fuse_linear(found->left, weight, found->bias);
 }
 
 /// A weight that is decoded in a tile then takes one step less.
@@ -221,8 +240,9 @@ bool expose_words(Rewriter& r) {
 
 bool comes_quantized(const ir::Graph& graph) {
   bool found = false;
-  ir::for_each_node(
-      graph, [&](const Node* node) { found |= is_any(*node, {kPerTensor, kPerChannel, kAffine, "aten::_int_mm"}); });
+  ir::for_each_node(graph, [&](const Node* node) {
+    found |= is_any(*node, {kPerTensor, kPerChannel, kAffine, kToWords, "aten::_int_mm"});
+  });
   return found;
 }
 
@@ -230,7 +250,7 @@ bool fuse_dequantize(Graph& graph, const PassOptions& options) {
   static const Rule kRules[] = {
       {"quantized_decomposed::dequantize_per_channel|torchao::dequantize_affine(x)", drop_zero_point},
       {"aten::linear(x, w, b)",
-       [](Rewriter& r) { return r["w"] && LayerFuser(r).fuse_linear(r["x"], r["w"], r["b"]); }},
+       [](Rewriter& r) { return r["w"] && LayerFuser(r).fuse_linear(r["x"], as_weight(r, r["w"]), r["b"]); }},
       {"aten::mm|aten::matmul|aten::addmm(x)", fuse_product},
       {"aten::conv1d|aten::conv2d|aten::conv3d|aten::convolution(x, w)",
        [](Rewriter& r) { return r["w"] && LayerFuser(r).fuse_convolution(); }},
