@@ -3,6 +3,7 @@
 #include "core/fail.h"
 #include "core/stack.h"
 #include "graph/limits.h"
+#include "io/file_kinds.h"
 #include "io/module_file.h"
 #include "io/onnx/read.h"
 #include "io/pt2/read.h"
@@ -16,6 +17,7 @@ namespace {
 void check_front(const io::File& front, std::size_t bytes) {
   if (io::ZipArchive::recognises(front) || io::may_be_module(front)) return;
   if (io::onnx::recognises(front)) return io::onnx::check_length(bytes, front.path);
+  io::refuse_other_kinds(front, "a graph");
   const bool is_utf16 = front.bytes.starts_with("\xFF\xFE") || front.bytes.starts_with("\xFE\xFF");
   if (is_utf16) fail_at({front.path}, "the text is UTF-16; save it as UTF-8");
   if (front.bytes.find('\0') != std::string_view::npos) {
@@ -51,7 +53,7 @@ Model load_model(const std::string& path, const LoadOptions& options) {
     for (const auto& [name, model] : models) names.push_back(name);
     if (names == std::vector{std::string()})
       fail_at({path}, "it is one graph, and has no entry point '{}'", options.entry);
-    fail_at({path}, "choose one of its entry points (--entry): {}", fmt::join(names, ", "));
+    fail_at({path}, "choose one of its entry points: {}", fmt::join(names, ", "));
   }
   Model& model = found->second;
   if (model.is_packed) {

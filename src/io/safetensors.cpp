@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <cmath>
 #include <cstring>
 
 #include "core/fail.h"
@@ -55,36 +54,8 @@ Tensor read_entry(const io::Json& entry, const io::File& data) {
   return tensor;
 }
 
-void attach_quantization(NamedTensors& tensors) {
-  for (auto& [name, tensor] : tensors) {
-    const auto scale = tensors.find(name + ".scale");
-    const auto zero_point = tensors.find(name + ".zero_point");
-    if (!is_integer(tensor.dtype()) || scale == tensors.end() || zero_point == tensors.end()) continue;
-    if (scale->second.numel() != 1 || zero_point->second.numel() != 1) continue;
-    const double step = scale->second.at(0);
-    const double zero = zero_point->second.at(0);
-    if (!std::isfinite(step) || step <= 0) fail("'{}' must be positive, and is {}", scale->first, step);
-    if (zero != std::trunc(zero) || std::abs(zero) > 0x1p31) {
-      fail("'{}' must be a 32-bit integer, and is {}", zero_point->first, zero);
-    }
-    tensor = tensor.quantized({step, static_cast<std::int64_t>(zero)});
-    tensors.erase(scale);
-    tensors.erase(zero_point);
-  }
-}
-
-void check_tensor_file(const io::File& front, std::size_t /*bytes*/) {
-  if (front.bytes.starts_with("PK\3\4")) {
-    fail_at({front.path},
-            "this is a zip archive, as torch.save writes; write the tensors with safetensors.torch.save_file");
-  }
-  if (front.bytes.size() <= sizeof(HeaderLength) || front.bytes[sizeof(HeaderLength)] != '{') {
-    fail_at({front.path}, "not a safetensors file; write one with safetensors.torch.save_file");
-  }
-}
-
 NamedTensors read_entries(const io::File& file, const LoadOptions& options) {
-  check_tensor_file(file, file.bytes.size());
+  if (!io::may_be_safetensors(file)) fail("not a safetensors file");
   HeaderLength length = 0;
   std::memcpy(&length, file.bytes.data(), sizeof length);
   const std::string_view rest = file.bytes.substr(sizeof length);
@@ -99,29 +70,23 @@ NamedTensors read_entries(const io::File& file, const LoadOptions& options) {
     if (is_known || !options.wanted || options.wanted(entry.key()))
       tensors.emplace(entry.key(), read_entry(entry, data));
   }
-  attach_quantization(tensors);
   return tensors;
 }
 
-/// Contiguous and plain. The format allows no gaps, so those whose bytes are the roundest number come first: each is
+/// The format allows no gaps, so those whose bytes are the roundest number come first: each is
 /// then aligned to its dtype, and a packed weight to the lines of the cache.
 std::vector<std::pair<std::string, Tensor>> entries_of(const NamedTensors& tensors) {
-  NamedTensors plain;
-  for (const auto& [name, tensor] : tensors) {
-    plain.insert_or_assign(name, tensor.contiguous());
-    if (const auto& quantization = tensor.quantization()) {
-      plain.emplace(name + ".scale", Tensor::of(DType::float64, {}, {quantization->scale}));
-      plain.emplace(name + ".zero_point",
-                    Tensor::of(DType::int64, {}, {static_cast<double>(quantization->zero_point)}));
-    }
-  }
-  std::vector<std::pair<std::string, Tensor>> entries(plain.begin(), plain.end());
+  std::vector<std::pair<std::string, Tensor>> entries(tensors.begin(), tensors.end());
   std::ranges::stable_sort(entries, std::greater(),
                            [](const auto& entry) { return std::countr_zero(entry.second.span_bytes() | kAlignment); });
   return entries;
 }
 
 }  // namespace
+
+bool io::may_be_safetensors(const File& front) {
+  return front.bytes.size() > sizeof(HeaderLength) && front.bytes[sizeof(HeaderLength)] == '{';
+}
 
 NamedTensors io::read_safetensors(const File& file, const LoadOptions& options) {
   try {
@@ -131,12 +96,7 @@ NamedTensors io::read_safetensors(const File& file, const LoadOptions& options) 
   }
 }
 
-NamedTensors load_tensors(const std::string& path, const LoadOptions& options) {
-  const io::Access access = options.mmap ? io::Access::copy_on_write : io::Access::copy;
-  return io::read_safetensors(io::read_file(path, access, check_tensor_file), options);
-}
-
-void save_tensors(const std::string& path, const NamedTensors& tensors) {
+void io::write_safetensors(const std::string& path, const NamedTensors& tensors) {
   if (tensors.contains(kMetadata)) fail_at({path}, "safetensors does not allow a tensor named {}", kMetadata);
   const auto entries = entries_of(tensors);
   std::vector<std::string> fields;

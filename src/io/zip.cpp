@@ -2,6 +2,7 @@
 
 #include <libdeflate.h>
 #include <minizip/unzip.h>
+#include <minizip/zip.h>
 
 #include "core/fail.h"
 
@@ -11,11 +12,12 @@ namespace {
 /// Gives the pages back as it goes, so that checking a model does not make all of it resident.
 std::uint32_t checksum_of(const File& entry) {
   constexpr std::size_t kChunk = std::size_t{8} << 20U;
+  constexpr std::size_t kLeastEvictedBytes = std::size_t{64} << 10U;
   std::uint32_t checksum = 0;
   for (std::size_t begin = 0; begin < entry.bytes.size(); begin += kChunk) {
     const std::string_view chunk = entry.bytes.substr(begin, kChunk);
     checksum = libdeflate_crc32(checksum, chunk.data(), chunk.size());
-    if (entry.bytes.size() > kChunk) entry.storage->evict(chunk.data(), chunk.size());
+    if (entry.bytes.size() >= kLeastEvictedBytes) entry.storage->evict(chunk.data(), chunk.size());
   }
   return checksum;
 }
@@ -61,8 +63,7 @@ File ZipArchive::extract(const std::string& name, const Entry& listed) {
     entry = {name, file_.bytes.substr(begin, listed.bytes), file_.storage};
   } else {
     if (listed.bytes > kMaxInflatedBytes - inflated_bytes_) {
-      fail("the archive's compressed entries hold more than {} MiB; use it as torch.export.save wrote it, uncompressed",
-           kMaxInflatedBytes >> 20U);
+      fail("the archive's compressed entries hold more than {} MiB; save it uncompressed", kMaxInflatedBytes >> 20U);
     }
     inflated_bytes_ += listed.bytes;
     std::string bytes(listed.bytes, '\0');
@@ -72,6 +73,43 @@ File ZipArchive::extract(const std::string& name, const Entry& listed) {
   // PyTorch writes 0 when it is told to skip checksums.
   check(info.crc == 0 || info.crc == checksum_of(entry));
   return entry;
+}
+
+ZipWriter::ZipWriter() : archive_(nullptr, [](void* archive) { return zipClose(archive, nullptr); }) {
+  zlib_filefunc64_def access{};
+  access.zopen64_file = [](void* /*opaque*/, const void* out, int /*mode*/) { return const_cast<void*>(out); };
+  access.zwrite_file = [](void* /*opaque*/, void* out, const void* data, uLong size) -> uLong {
+    return static_cast<std::ostream*>(out)->write(static_cast<const char*>(data), size) ? size : 0;
+  };
+  access.ztell64_file = [](void* /*opaque*/, void* out) -> ZPOS64_T {
+    return static_cast<std::ostream*>(out)->tellp();
+  };
+  // It seeks only from the start, to fill in an entry's sizes.
+  access.zseek64_file = [](void* /*opaque*/, void* out, ZPOS64_T offset, int /*origin*/) -> long {
+    return static_cast<std::ostream*>(out)->seekp(offset) ? 0 : -1;
+  };
+  access.zclose_file = access.zerror_file = [](void* /*opaque*/, void* /*out*/) { return 0; };
+  archive_.reset(zipOpen2_64(static_cast<std::ostream*>(&bytes_), APPEND_STATUS_CREATE, nullptr, &access));
+}
+
+void ZipWriter::add(const std::string& name, std::initializer_list<std::string_view> pieces) {
+  constexpr std::size_t kMostAtOnce = std::size_t{1} << 30U;
+  constexpr uLong kUtf8Name = 1U << 11U;
+  zip_fileinfo info{};
+  info.tmz_date.tm_mday = 1;
+  int status = zipOpenNewFileInZip4_64(archive_.get(), name.c_str(), &info, nullptr, 0, nullptr, 0, nullptr, 0, 0, 0, 0,
+                                       0, 0, nullptr, 0, 0, kUtf8Name, /*zip64=*/1);
+  for (const std::string_view piece : pieces) {
+    for (std::size_t done = 0; status == ZIP_OK && done < piece.size(); done += kMostAtOnce)
+      status = zipWriteInFileInZip(archive_.get(), &piece[done], std::min(kMostAtOnce, piece.size() - done));
+  }
+  if (status != ZIP_OK || zipCloseFileInZip(archive_.get()) != ZIP_OK)
+    fail("cannot put '{:.100}' into an archive", name);
+}
+
+std::string ZipWriter::finish() {
+  if (zipClose(archive_.release(), nullptr) != ZIP_OK) fail("out of memory for an archive");
+  return std::move(bytes_).str();
 }
 
 }  // namespace tenfuse::io

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <memory>
+#include <sstream>
 #include <string>
 
 #include "io/file.h"
@@ -39,6 +40,22 @@ class ZipArchive {
   std::map<std::string, Entry> entries_;
   std::map<std::string, File> extracted_;
   std::size_t inflated_bytes_ = 0;
+};
+
+/// Makes an archive in memory, with no compression.
+class ZipWriter {
+ public:
+  ZipWriter();
+  ZipWriter(const ZipWriter&) = delete;
+  ZipWriter& operator=(const ZipWriter&) = delete;
+
+  /// The entry holds the pieces one after the other.
+  void add(const std::string& name, std::initializer_list<std::string_view> pieces);
+  std::string finish();
+
+ private:
+  std::stringstream bytes_;
+  std::unique_ptr<void, int (*)(void*)> archive_;
 };
 
 }  // namespace tenfuse::io

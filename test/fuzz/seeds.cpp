@@ -35,6 +35,8 @@ int main(int argc, char** argv) {
   const Graph weighted =
       b.finish({b.weight("w", Tensor::of(DType::int8, {5, 13}, std::vector(65, 1.0)).quantized({0.5, 1}))});
   save_models(seed_for("module"), {{"a", load_model(seed_for("pt2"))}, {"b", {weighted}}});
+  for (const char* extension : {".npy", ".npz"})
+    save_tensors(seed_for("safetensors") + extension, {{"x", Tensor::of(DType::int16, {2, 1}, {1, 2})}});
   save_tensors(seed_for("safetensors"), {{"x", Tensor::of(DType::float16, {2, 1}, {1, 2})},
                                          {"q", Tensor::of(DType::int8, {1}, {3}).quantized({0.5, 1})}});
 }

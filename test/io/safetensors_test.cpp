@@ -1,8 +1,8 @@
-#include "io/safetensors.h"
-
 #include "io/json.h"
 #include "io/memory_cap.h"
 #include "io/scratch.h"
+#include "io/tensor_files.h"
+#include "io/zip.h"
 #include "tenfuse/io.h"
 
 namespace tenfuse::io {
@@ -12,7 +12,7 @@ using test::FailsWith;
 
 NamedTensors read(const std::string& header, const std::string& data) {
   const std::uint64_t length = header.size();
-  return read_safetensors(file_of("f", std::string(reinterpret_cast<const char*>(&length), 8) + header + data));
+  return read_tensors(file_of("f", std::string(reinterpret_cast<const char*>(&length), 8) + header + data));
 }
 
 std::string entry(const std::string& dtype, const std::string& shape, const std::string& offsets) {
@@ -79,8 +79,10 @@ TEST(Safetensors, DamageIsNamed) {
   EXPECT_THAT(reading("{\"x\":" + std::string(100000, '[')), FailsWith("nested more than"));
   EXPECT_THAT(reading(header_of(kMaxJsonValues, "0")), FailsWith("more than 5000000 values"));
   EXPECT_THAT(reading(entry("F32", "2", "0,8") + " {}"), FailsWith("expected end of input"));
-  EXPECT_THAT([] { read_safetensors(file_of("f", "PK\3\4 pickles")); }, FailsWith("as torch.save writes"));
-  EXPECT_THAT([] { read_safetensors(file_of("f", "")); }, FailsWith("not a safetensors file"));
+  ZipWriter pickles;
+  pickles.add("model/data.pkl", {"pickles"});
+  EXPECT_THAT([&] { read_tensors(file_of("f", pickles.finish())); }, FailsWith("as torch.save writes"));
+  EXPECT_THAT([] { read_tensors(file_of("f", "")); }, FailsWith("not a safetensors file"));
 }
 
 TEST(Safetensors, RunningOutOfMemoryInTheHeaderThrows) {
