@@ -8,7 +8,7 @@
 #include <utility>
 
 #include "inputs.h"
-#include "progress.h"
+#include "tenfuse/progress.h"
 
 namespace tenfuse::cli {
 namespace {

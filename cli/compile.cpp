@@ -2,19 +2,20 @@
 #include <cctype>
 #include <filesystem>
 
-#include "progress.h"
 #include "source.h"
 #include "tenfuse/aot.h"
+#include "tenfuse/progress.h"
 
 namespace tenfuse::cli {
 namespace {
 
-struct ObjectOptions {
+struct CompileArguments {
+  std::vector<std::string> graphs;
   SourceOptions source;
   std::string output;
-  std::string name;
+  ObjectOptions object{.name = ""};
   std::string triple;
-  std::string cpu;
+  std::string cpus;
 };
 
 /// The file's name, made an identifier.
@@ -24,12 +25,13 @@ std::string name_for(const std::string& path) {
   return !name.empty() && std::isalpha(name[0]) != 0 ? name : "model_" + name;
 }
 
-void write_object(const ObjectOptions& options) {
-  const Target target = Target::named(options.triple, options.cpu);
-  options.source.protect_from(options.output);
-  Source source = load_source(options.source);
-  const std::string name = options.name.empty() ? name_for(options.output) : options.name;
-  compile_object(std::move(source.model.graph), name, target, source.options).save(options.output);
+void write_object(const CompileArguments& given) {
+  ObjectOptions object = given.object;
+  object.targets = targets_named(given.triple, given.cpus);
+  if (object.name.empty()) object.name = name_for(given.output);
+  for (const std::string& graph : given.graphs) protect_graph(graph, given.output);
+  Sources sources = load_sources(given.graphs, given.source);
+  save_object(given.output, std::move(sources.models), object, sources.options);
   end_progress();
 }
 
@@ -37,13 +39,19 @@ void write_object(const ObjectOptions& options) {
 
 void add_compile(CLI::App& program) {
   Command command(program, "compile", "Write an object file and a C header that need no runtime");
-  const auto options = std::make_shared<ObjectOptions>();
-  options->source.add_to(command);
-  command.required("-o,--output", "MODEL.o", options->output, "The object file; MODEL.h goes beside it");
-  command.text("--name", "NAME", options->name, "What each C name starts with (default: MODEL)");
-  command.text("--target", "TRIPLE", options->triple, "Such as aarch64-linux-gnu (default: this machine's)");
-  command.text("--cpu", "CPU", options->cpu, "Such as x86-64-v4 (default: x86-64-v3, or generic AArch64)");
-  command.action([options] { write_object(*options); });
+  const auto given = std::make_shared<CompileArguments>();
+  command.required("GRAPH", "FILE", given->graphs,
+                   "A graph or a saved module; or each entry point, named after its file");
+  given->source.add_options_to(command);
+  command.required("-o,--output", "MODEL.o", given->output,
+                   "The object file, or a library MODEL.so; MODEL.h goes beside it");
+  command.text("--name", "NAME", given->object.name, "What each C name starts with (default: MODEL)");
+  command.text("--target", "TRIPLE", given->triple, "Such as aarch64-linux-gnu (default: this machine's)");
+  command.text("--cpu", "CPU,...", given->cpus,
+               "Levels to pick from at run time, or native (default: x86-64-v3, or generic AArch64)");
+  command.text("--weights", "FILE", given->object.weights, "Write the weights to this file instead of into the object");
+  command.text("--linker", "PROGRAM", given->object.linker, "For a .so (default: ld, or TRIPLE-ld)");
+  command.action([given] { write_object(*given); });
 }
 
 }  // namespace tenfuse::cli

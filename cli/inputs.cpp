@@ -16,16 +16,15 @@ const Tensor* find_tensor(const NamedTensors& tensors, std::string_view name) {
   return found == tensors.end() ? nullptr : &found->second;
 }
 
-[[noreturn]] void fail_as_missing(const InputInfo& input, const NamedTensors& tensors, const std::string& path) {
+[[noreturn]] void fail_as_missing(const InputInfo& input, const NamedTensors& tensors, const Place& place) {
   constexpr std::size_t kMostNames = 12;
   std::vector<std::string> names;
   for (const auto& entry : tensors) {
     if (names.size() <= kMostNames) names.push_back(names.size() < kMostNames ? "'" + entry.first + "'" : "...");
   }
   if (names.empty()) names = {"none"};
-  throw Error({path},
-              fmt::format("expected a tensor named '{}', {}; found {}. Name each tensor after the graph's input",
-                          input.name, input.type.str(), fmt::join(names, ", ")));
+  throw Error(place, fmt::format("expected a tensor named '{}', {}; found {}. Name each tensor after the graph's input",
+                                 input.name, input.type.str(), fmt::join(names, ", ")));
 }
 
 /// A Python number may be stored in any dtype that holds it.
@@ -34,7 +33,7 @@ Tensor as_number(const Tensor& given, DType dtype) {
   return widens ? Tensor::of(dtype, {}, {given.at(0)}) : given;
 }
 
-std::vector<Tensor> inputs_from_file(const CompiledGraph& compiled, const Source& source, const std::string& path) {
+std::vector<Tensor> inputs_from_file(const CompiledGraph& compiled, const Source& source, const Place& place) {
   const NamedTensors& tensors = source.options.pass_options.examples;
   const std::vector<std::string> names = source.model.graph.input_names();
   const auto types = source.model.graph.input_types();
@@ -43,7 +42,7 @@ std::vector<Tensor> inputs_from_file(const CompiledGraph& compiled, const Source
     const Tensor* tensor = find_tensor(tensors, input.name);
     if (tensor == nullptr) tensor = find_tensor(source.model.state, input.name);
     if (tensor == nullptr && input.value) break;
-    if (tensor == nullptr) fail_as_missing(input, tensors, path);
+    if (tensor == nullptr) fail_as_missing(input, tensors, place);
     const std::size_t position = std::ranges::find(names, input.name) - names.begin();
     const bool is_typed_tensor = position < types.size() && types[position];
     inputs.push_back(is_typed_tensor ? *tensor : as_number(*tensor, input.type.dtype));
@@ -60,8 +59,8 @@ void RandomOptions::add_to(Command& command) {
 
 std::vector<Tensor> gather_inputs(const CompiledGraph& compiled, const Source& source, const SourceOptions& given,
                                   const RandomOptions& random) {
-  if (given.input.empty()) return random_inputs(compiled, source.model, random);
-  return inputs_from_file(compiled, source, given.input);
+  if (given.inputs.empty()) return random_inputs(compiled, source.model, random);
+  return inputs_from_file(compiled, source, given.input_place());
 }
 
 std::vector<Tensor> spare_inputs(const CompiledGraph& compiled, std::vector<Tensor> inputs) {
@@ -80,7 +79,7 @@ std::vector<Tensor> call(const CompiledGraph& compiled, const std::vector<Tensor
     return compiled(inputs);
   } catch (const Error& error) {
     if (error.place().known()) throw;
-    throw Error({given.input.empty() ? given.graph : given.input}, error.message());
+    throw Error(given.input_place(), error.message());
   }
 }
 

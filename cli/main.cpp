@@ -5,8 +5,26 @@
 #include <system_error>
 
 #include "command.h"
-#include "progress.h"
 #include "tenfuse/error.h"
+#include "tenfuse/progress.h"
+
+namespace {
+
+/// The library's messages name its own options, for which a command has flags.
+std::string in_flags(std::string message) {
+  constexpr std::pair<std::string_view, std::string_view> kFlags[] = {
+      {"among the examples", "in --input"},
+      {"accept_rounded=True", "--accept-rounded"},
+      {"one of its entry points:", "one of its entry points (--entry):"},
+      {"give them a weights file", "give them a file with --weights"}};
+  for (const auto& [words, flag] : kFlags) {
+    for (std::size_t at = 0; (at = message.find(words, at)) != std::string::npos; at += flag.size())
+      message.replace(at, words.size(), flag);
+  }
+  return message;
+}
+
+}  // namespace
 
 int main(int argc, char** argv) {
   // A file that grows past the user's limit is then an error like a full disk.
@@ -17,7 +35,7 @@ int main(int argc, char** argv) {
     if (std::fflush(stdout) != 0) throw std::system_error(errno, std::generic_category(), "cannot write the output");
     return status;
   } catch (const tenfuse::Error& error) {
-    message = fmt::format("{}{}", error.place().known() ? "" : "tenfuse: ", error.what());
+    message = fmt::format("{}{}", error.place().known() ? "" : "tenfuse: ", in_flags(error.what()));
   } catch (const std::bad_alloc&) {
     message = "tenfuse: out of memory; try smaller inputs";
   } catch (const std::logic_error& error) {
@@ -26,7 +44,7 @@ int main(int argc, char** argv) {
   } catch (const std::exception& error) {
     message = fmt::format("tenfuse: {}", error.what());
   }
-  tenfuse::cli::end_progress();
+  tenfuse::end_progress();
   std::fflush(stdout);
   std::fprintf(stderr, "%s\n", message.c_str());
   return 1;

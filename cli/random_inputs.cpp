@@ -21,19 +21,22 @@ struct Ranges {
 constexpr Ranges kIntegerRanges[] = {{1, 100}, {0, 32}, {0, 8}, {0, 4}, {0, 2}, {0, 1}};
 constexpr std::int64_t kDefaultSize = 64;
 
-Substitution choose_sizes(const Sizes& symbols, const Substitution& examples, const std::vector<std::string>& asked) {
+Substitution choose_sizes(const CompiledGraph& compiled, const Substitution& examples,
+                          const std::vector<std::string>& asked) {
   Substitution sizes;
   std::vector<std::string> names;
+  const Sizes& symbols = compiled.symbols();
   for (const Size& symbol : symbols) {
     const std::int64_t most = symbol.end().as_constant().value_or(Size::kUnbounded) - 1;
     const Size value = substitute(symbol, examples);
     const std::int64_t usual = std::max(symbol.begin().as_constant().value_or(0), std::min(kDefaultSize, most));
     sizes.emplace_back(symbol, value.as_constant().value_or(usual));
-    names.push_back(symbol.name());
+    names.push_back(compiled.with_size_names(symbol.name()));
   }
   for (const std::string_view each : asked) {
     const std::size_t equals = std::min(each.find('='), each.size());
-    const std::size_t position = std::ranges::find(names, each.substr(0, equals)) - names.begin();
+    const std::size_t position =
+        std::ranges::find(names, compiled.with_size_names(each.substr(0, equals))) - names.begin();
     const std::string_view digits = each.substr(std::min(equals + 1, each.size()));
     std::int64_t value = -1;
     const bool is_number = std::from_chars(digits.begin(), digits.end(), value).ptr == digits.end() && value >= 0;
@@ -87,7 +90,7 @@ bool has_early_nan(const Tensor& tensor) {
 }  // namespace
 
 std::vector<Tensor> random_inputs(const CompiledGraph& compiled, const Model& model, const RandomOptions& options) {
-  const Substitution sizes = choose_sizes(compiled.symbols(), model.example_sizes, options.sizes);
+  const Substitution sizes = choose_sizes(compiled, model.example_sizes, options.sizes);
   std::vector<Tensor> inputs;
   // Draws into `inputs`, and returns whether they give outputs without NaN.
   const auto attempt = [&](const Ranges& ranges) {

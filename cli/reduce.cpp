@@ -10,8 +10,8 @@
 #include <utility>
 
 #include "inputs.h"
-#include "progress.h"
 #include "tenfuse/check.h"
+#include "tenfuse/progress.h"
 #include "tenfuse/shrink.h"
 
 namespace tenfuse::cli {
@@ -41,8 +41,7 @@ bool fails_check(const TestCase& test, const CompileOptions& base, const SourceO
   source.options.pass_options.examples = test.tensors;
   try {
     const CompiledGraph compiled = compile(test.graph, source.options);
-    const std::vector<Tensor> stored =
-        gather_inputs(compiled, source, {.input = given.input.empty() ? given.graph : given.input}, {});
+    const std::vector<Tensor> stored = gather_inputs(compiled, source, {.inputs = {given.input_place().file}}, {});
     std::vector<Tensor> inputs = spare_inputs(compiled, stored);
     std::vector<Tensor> reference_inputs = spare_inputs(compiled, stored);
     const auto agree = [](const Tensor& actual, const Tensor& expected) {
@@ -111,7 +110,7 @@ TestCase first_case(Source& source, const ReduceOptions& options) {
   CompileOptions& settings = source.options;
   run_passes(source.model.graph, std::exchange(settings.passes, ""), settings.pass_options);
   TestCase test{source.model.graph, settings.pass_options.examples};
-  if (options.source.input.empty()) {
+  if (options.source.inputs.empty()) {
     const CompiledGraph compiled = compile(test.graph, {.backend = Backend::interp});
     const std::vector<Tensor> inputs = gather_inputs(compiled, source, options.source, options.random);
     for (std::size_t i = 0; i < inputs.size(); ++i) test.tensors.emplace(compiled.inputs()[i].name, inputs[i]);

@@ -5,8 +5,8 @@
 #include <filesystem>
 
 #include "inputs.h"
-#include "progress.h"
 #include "tenfuse/check.h"
+#include "tenfuse/progress.h"
 
 namespace tenfuse::cli {
 namespace {
@@ -79,17 +79,16 @@ void check(const Source& source, const CompiledGraph& compiled, const std::vecto
 
 /// A name that promises another format would mislead whoever opens the file.
 void check_output_name(const std::filesystem::path& path) {
-  for (const char* other :
-       {".npy", ".npz",  ".pt",  ".pth",  ".pt2", ".pkl",  ".pickle",  ".json", ".csv", ".tsv", ".txt",
-        ".h5",  ".hdf5", ".mat", ".onnx", ".pb",  ".gguf", ".parquet", ".png",  ".jpg", ".wav", ".raw"}) {
+  for (const char* other : {".pt",   ".pth", ".pt2",  ".pkl", ".pickle", ".json",    ".csv", ".tsv", ".txt", ".h5",
+                            ".hdf5", ".mat", ".onnx", ".pb",  ".gguf",   ".parquet", ".png", ".jpg", ".wav", ".raw"}) {
     if (path.extension() == other)
-      throw Error({path}, "the outputs are written as safetensors; name the file .safetensors");
+      throw Error({path}, "the outputs are not written in that format; name the file .safetensors, .npz or .npy");
   }
 }
 
 void run(const RunOptions& options) {
   check_output_name(options.output);
-  options.source.protect_from(options.output);
+  protect_graph(options.source.graph, options.output);
   Source source = load_source(options.source);
   options.call.apply_to(source.options);
   const CompiledGraph compiled = compile(source.model.graph, source.options);
@@ -113,7 +112,8 @@ void add_run(CLI::App& program) {
   Command command(program, "run", "Compile a graph and run it once");
   const auto options = std::make_shared<RunOptions>();
   options->source.add_to(command);
-  command.text("-o,--output", "OUT.safetensors", options->output, "Save the outputs instead of printing a summary");
+  command.text("-o,--output", "FILE", options->output,
+               "Save the outputs as .safetensors, .npz or .npy, instead of printing a summary");
   options->call.add_to(command);
   command.flag("--check", options->check, "Compare with the unoptimised graph on the interpreter");
   options->random.add_to(command);

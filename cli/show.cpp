@@ -1,7 +1,7 @@
 #include <fmt/core.h>
 
-#include "progress.h"
 #include "source.h"
+#include "tenfuse/progress.h"
 
 namespace tenfuse::cli {
 namespace {

@@ -6,7 +6,7 @@ find_package(Threads REQUIRED)
 pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
 
 llvm_map_components_to_libnames(llvm_libraries
-  orcjit x86codegen x86asmparser x86desc x86info aarch64codegen aarch64desc aarch64info)
+  orcjit x86codegen x86asmparser x86desc x86info aarch64codegen aarch64asmparser aarch64desc aarch64info)
 add_library(tenfuse_llvm INTERFACE)
 target_include_directories(tenfuse_llvm SYSTEM INTERFACE ${LLVM_INCLUDE_DIRS})
 target_link_libraries(tenfuse_llvm INTERFACE ${llvm_libraries})

@@ -271,6 +271,9 @@ Tensor tensor_of(const TensorView& view, std::shared_ptr<const Storage> storage)
 const std::vector<InputInfo>& CompiledGraph::inputs() const { return executable_->signature().inputs(); }
 const std::vector<TensorType>& CompiledGraph::outputs() const { return executable_->signature().outputs(); }
 const Sizes& CompiledGraph::symbols() const { return executable_->signature().symbols(); }
+std::string CompiledGraph::with_size_names(std::string_view text) const {
+  return executable_->signature().size_names().in(text);
+}
 Shape CompiledGraph::sizes_for(const std::vector<Tensor>& inputs) const {
   Values scratch(executable_->signature().scratch_size());
   const std::int64_t* values = executable_->signature().bind(Views(inputs).get(), scratch.data());

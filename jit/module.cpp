@@ -7,28 +7,17 @@
 #include "core/fail.h"
 #include "core/stack.h"
 #include "io/import/weights.h"
+#include "jit/compiling.h"
 #include "jit/packing.h"
 #include "jit/quantized_weights.h"
 #include "jit/shared_weights.h"
 #include "passes/optimize/stack_experts.h"
+#include "passes/prepare/inputs.h"
 
 namespace tenfuse {
 namespace {
 
-/// By key.
-NamedTensors state_of(const Models& models) {
-  NamedTensors state;
-  for (const auto& [entry, model] : models) {
-    for (const auto& [name, values] : model.state) {
-      const Tensor& first = state.try_emplace(model.key_of(name), values).first->second;
-      if (first.dtype() != values.dtype() || first.sizes() != values.sizes()) {
-        fail("the state '{}' is {} in the entry point '{}', and {} in another", model.key_of(name), values.type().str(),
-             entry, first.type().str());
-      }
-    }
-  }
-  return state;
-}
+using jit::state_of;
 
 /// What another entry point writes is no constant in this one.
 void lift_state(Model& model, const NamedTensors& state) {
@@ -43,6 +32,41 @@ void lift_state(Model& model, const NamedTensors& state) {
 }
 
 }  // namespace
+
+NamedTensors jit::state_of(const Models& models) {
+  NamedTensors state;
+  for (const auto& [entry, model] : models) {
+    for (const auto& [name, values] : model.state) {
+      const Tensor& first = state.try_emplace(model.key_of(name), values).first->second;
+      if (first.dtype() != values.dtype() || first.sizes() != values.sizes()) {
+        fail("the state '{}' is {} in the entry point '{}', and {} in another", model.key_of(name), values.type().str(),
+             entry, first.type().str());
+      }
+    }
+  }
+  return state;
+}
+
+void jit::edit_and_link(Models& models, const CompileOptions& options) {
+  if (models.empty()) fail("a module needs an entry point");
+  const PassOptions& given = options.pass_options;
+  for (auto& [name, model] : models) {
+    if (!options.passes.empty()) {
+      run_passes(model.graph, options.passes, given);
+      // They may have added, dropped or moved outputs.
+      model.output_names.clear();
+    }
+    if (!given.examples.empty()) passes::settle_inputs(model.graph, given.examples);
+  }
+  link_models(models, options);
+}
+
+CompileOptions jit::options_for_linked(const Model& model, CompileOptions options) {
+  options.passes.clear();
+  options.quantize = Quantize::none;
+  options.pass_options.exact = model.exact;
+  return options;
+}
 
 void link_models(Models& models, const CompileOptions& options) {
   const NamedTensors written = state_of(models);
@@ -87,21 +111,11 @@ struct Module::Shared {
 };
 
 Module::Module(Models models, const CompileOptions& options) {
-  if (models.empty()) fail("a module needs an entry point");
   // What the options do to a graph must be in what `save` writes.
-  for (auto& [name, model] : models) {
-    if (!options.pass_options.examples.empty())
-      passes::annotate_input_shapes(model.graph, options.pass_options.examples);
-    if (!options.passes.empty()) run_passes(model.graph, options.passes, options.pass_options);
-  }
-  link_models(models, options);
+  jit::edit_and_link(models, options);
   const auto shared = std::make_shared<Shared>(Shared{std::move(models)});
   for (const auto& [name, model] : shared->models) {
-    CompileOptions own = options;
-    own.passes.clear();
-    own.quantize = Quantize::none;
-    own.pass_options.exact = model.exact;
-    Shared::Entry entry{compile(model.graph, own)};
+    Shared::Entry entry{compile(model.graph, jit::options_for_linked(model, options))};
     for (const InputInfo& input : entry.compiled.inputs()) {
       if (model.state.contains(input.name)) entry.state_keys.push_back(model.key_of(input.name));
     }

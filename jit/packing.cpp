@@ -50,6 +50,10 @@ void move_elements(const Tensor& weight, const Tensor& panels, int axis, Directi
       }
       packed += kWidth;
     }
+    constexpr std::int64_t kPanelsBetweenEvictions = 64;
+    if (const bool is_outermost = stride == std::ssize(steps);
+        is_outermost && (panel + 1) % kPanelsBetweenEvictions == 0)
+      jit::evict(weight, panel * kWidth * stride * sizeof(Element));
   }
 }
 
@@ -96,15 +100,15 @@ class Packer {
       for (auto [other, end] = multiplied.equal_range(weight.values.sizes()); weight.is_table && other != end;
            ++other) {
         const Tensor& twin = *other->second;
-        if (twin.type() == weight.values.type() &&
-            std::memcmp(twin.data(), weight.values.data(), twin.span_bytes()) == 0)
-          weight.axis = 0;
+        if (twin.type() == weight.values.type() && jit::have_same_bytes(twin, weight.values)) weight.axis = 0;
       }
     }
   }
 
   void run() {
     std::erase_if(weights_, [](const Weight& weight) { return !weight.axis && can_stay(weight.values); });
+    // A weight that turns out to be a copy is in memory twice for a moment, so the largest come while there is room.
+    std::ranges::stable_sort(weights_, std::greater(), [](const Weight& weight) { return weight.values.span_bytes(); });
     std::vector<std::size_t> bytes;
     for (const auto& [node, values, axis, is_table] : weights_)
       bytes.push_back((axis ? Tensor(nullptr, values.dtype(), sizes_in_panels(values, *axis)) : values).span_bytes());
@@ -116,7 +120,7 @@ class Packer {
       } else {
         weight.node->set_attribute("value", {copy_into(arena, values)});
       }
-      if (values.storage()) values.storage()->evict(values.data(), values.span_bytes());
+      jit::evict(values, values.span_bytes());
     }
   }
 

@@ -46,8 +46,11 @@ void settle_quantized_weights(Model& model, const CompileOptions& options) {
   if (weights.empty()) return;
 
   if (options.progress) options.progress("quantizing weights", 0, 1);
-  const CompileOptions once{
-      .threads = options.threads, .pool = options.pool, .caching = options.caching, .pass_options = pass_options};
+  const CompileOptions once{.backend = Target::has_host() ? Backend::tiered : Backend::interp,
+                            .threads = options.threads,
+                            .pool = options.pool,
+                            .caching = options.caching,
+                            .pass_options = pass_options};
   const CompiledGraph maker = compile(making_weights(graph, pass_options), once);
   std::vector<Tensor> values;
   for (const ir::Value* weight : weights) {

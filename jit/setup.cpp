@@ -83,9 +83,8 @@ FixedMemory run_setup(const Plan& plan, CodeOptions options, const Threads& thre
     for (const Slot& slot : launch.buffers) {
       if (slot.kind == Slot::Kind::prepared) {
         if (prepared_uses[slot.index] == k) memory.prepared[slot.index] = {};
-      } else if (const Tensor& weight = plan.constants[slot.index];
-                 constant_uses[slot.index] == k && weight.storage()) {
-        weight.storage()->evict(weight.data(), weight.span_bytes());
+      } else if (const Tensor& weight = plan.constants[slot.index]; constant_uses[slot.index] == k) {
+        evict(weight, weight.span_bytes());
       }
     }
     if (options.progress) options.progress("packing weights", k + 1, count);

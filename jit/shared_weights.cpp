@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+#include <cstring>
 #include <unordered_map>
 #include <utility>
 
@@ -90,5 +91,23 @@ Tensor share(const Tensor& filled) {
 }
 
 bool is_shared(const Tensor& tensor) { return dynamic_cast<const Piece*>(tensor.storage().get()) != nullptr; }
+
+bool have_same_bytes(const Tensor& a, const Tensor& b) {
+  constexpr std::size_t kChunk = std::size_t{8} << 20U;
+  const std::size_t bytes = a.span_bytes();
+  if (bytes != b.span_bytes()) return false;
+  for (std::size_t done = 0; done < bytes && a.data() != b.data(); done += kChunk) {
+    const std::size_t count = std::min(kChunk, bytes - done);
+    if (std::memcmp(a.data_as<char>() + done, b.data_as<char>() + done, count) != 0) return false;
+    for (const Tensor* each : {&a, &b}) {
+      if (each->storage()) each->storage()->evict(each->data_as<char>() + done, count);
+    }
+  }
+  return true;
+}
+
+void evict(const Tensor& tensor, std::size_t bytes) {
+  if (tensor.storage()) tensor.storage()->evict(tensor.data(), bytes);
+}
 
 }  // namespace tenfuse::jit

@@ -28,4 +28,9 @@ Tensor share(const Tensor& filled);
 
 bool is_shared(const Tensor& tensor);
 
+/// Compares their memory, and gives the pages of a mapped file back as it goes.
+bool have_same_bytes(const Tensor& a, const Tensor& b);
+/// Gives back the first so many bytes, if they are a mapped file's.
+void evict(const Tensor& tensor, std::size_t bytes);
+
 }  // namespace tenfuse::jit

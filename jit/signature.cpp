@@ -44,6 +44,7 @@ Signature::Signature(const Plan& plan, std::vector<Place> places)
     : places_(std::move(places)),
       outputs_(plan.outputs),
       symbols_(plan.symbols),
+      size_names_(plan),
       found_count_(plan.found_symbols.size()),
       guards_(codegen::guards_of(plan)),
       program_(with_found_symbols(plan)) {
@@ -180,22 +181,41 @@ void Signature::complete(const std::int64_t* found, std::int64_t* scratch) const
 }
 
 void Signature::check_guards(const std::int64_t* values, bool overflowed) const {
-  if (overflowed) fail("the sizes are too large{}", describe(symbols_, values));
+  if (overflowed) fail("the sizes are too large{}", size_names_.in(describe(symbols_, values)));
   for (std::size_t k = 0; k < guards_.size(); ++k) {
-    if (values[guard_values_[k]] < 0) fail("{}{}", guards_[k].message, describe(symbols_, values));
+    if (values[guard_values_[k]] >= 0) continue;
+    const Sizes mentioned = codegen::symbols_in({guards_[k].non_negative});
+    std::string message = size_names_.in(guards_[k].message + describe(symbols_, values));
+    if (mentioned.size() == 1) message += where_is(mentioned[0]);
+    throw Error(message);
   }
 }
 
+/// Nothing where the symbol's name says that already.
+std::string Signature::where_is(const Size& symbol) const {
+  const std::string name = size_names_.in(symbol.name());
+  for (const InputInfo& input : inputs_) {
+    const auto axis = std::ranges::find(input.type.sizes, symbol);
+    if (axis == input.type.sizes.end() || name.ends_with(')')) continue;
+    return fmt::format("; {} is axis {} of input '{}'", name, axis - input.type.sizes.begin(), input.name);
+  }
+  return "";
+}
+
 void Signature::refuse(std::size_t input, const std::string& problem) const {
-  fail_at(places_[input], "input '{}' {}", inputs_[input].name, problem);
+  fail_at(places_[input], "input '{}' {}", inputs_[input].name, size_names_.in(problem));
 }
 
 void Signature::refuse_type(std::size_t input, const TensorView& found, const std::int64_t* values) const {
   const TensorType& type = inputs_[input].type;
   const bool is_fixed = std::ranges::all_of(type.sizes, &Size::is_constant);
   const bool sizes_differ = found.dtype == type.dtype && found.rank == std::ssize(type.sizes);
-  refuse(input, fmt::format("must be {}{}, found {}{}", type.str(), describe(symbols_, values), type_text(found),
-                            is_fixed && sizes_differ ? "; a size that varies needs a dynamic dimension" : ""));
+  std::string axis;
+  for (int k = 0; sizes_differ && axis.empty() && k < found.rank; ++k) {
+    if (found.sizes[k] != values[input_layouts_[input].sizes[k]]) axis = fmt::format(", which differs in axis {}", k);
+  }
+  refuse(input, fmt::format("must be {}{}, found {}{}{}", type.str(), describe(symbols_, values), type_text(found),
+                            axis, is_fixed && sizes_differ ? "; a size that varies needs a dynamic dimension" : ""));
 }
 
 std::string describe(const Sizes& symbols, const std::int64_t* values) {

@@ -2,6 +2,7 @@
 
 // What a compiled graph takes and gives: finding the symbols' values in a call's inputs, and checking those.
 
+#include "codegen/size_names.h"
 #include "codegen/size_program.h"
 #include "tenfuse/compile.h"
 
@@ -26,6 +27,7 @@ class Signature {
   const std::vector<InputInfo>& inputs() const { return inputs_; }
   const std::vector<TensorType>& outputs() const { return outputs_; }
   const Sizes& symbols() const { return symbols_; }
+  const codegen::SizeNames& size_names() const { return size_names_; }
   const Layout& input_layout(std::size_t input) const { return input_layouts_[input]; }
   const Layout& output_layout(std::size_t output) const { return output_layouts_[output]; }
   int output_bytes(std::size_t output) const { return output_bytes_[output]; }
@@ -69,12 +71,14 @@ class Signature {
   std::int64_t solve(const Source& source, const TensorView& input, const std::int64_t* values) const;
   const std::int64_t* evaluate_and_check(const std::int64_t* sizes, std::int64_t* scratch) const;
   void check_guards(const std::int64_t* values, bool overflowed) const;
+  std::string where_is(const Size& symbol) const;
   [[noreturn]] void refuse_type(std::size_t input, const TensorView& found, const std::int64_t* values) const;
 
   std::vector<InputInfo> inputs_;
   std::vector<Place> places_;
   std::vector<TensorType> outputs_;
   Sizes symbols_;
+  codegen::SizeNames size_names_;
   std::size_t found_count_;
   std::vector<Guard> guards_;
   std::vector<Source> sources_;

@@ -1,14 +1,15 @@
-# tenfuse_add_model(target graph [NAME name] [TRIPLE triple] [CPU cpu] [OPTIONS argument...])
+# tenfuse_add_model(target graph... [NAME name] [TRIPLE triple] [CPU cpu...] [WEIGHTS file] [OPTIONS argument...])
 #
-# Compiles `graph` to NAME.o and NAME.h at build time, and gives both to `target`. Where there is no such target yet,
-# it becomes a static library. NAME defaults to the graph's file name, and TRIPLE to the platform that is built for.
+# Compiles the graphs to NAME.o and NAME.h at build time, and gives both to `target`. Where there is no such target yet,
+# it becomes a static library. NAME defaults to the first graph's file name, and TRIPLE to the platform that is built
+# for. WEIGHTS is relative to the build folder.
 function(tenfuse_add_model target graph)
-  cmake_parse_arguments(PARSE_ARGV 2 model "" "NAME;TRIPLE;CPU" "OPTIONS")
-  if(model_UNPARSED_ARGUMENTS)
-    message(FATAL_ERROR "tenfuse_add_model takes one graph, then NAME, TRIPLE, CPU or OPTIONS; "
-                        "found ${model_UNPARSED_ARGUMENTS}")
-  endif()
-  get_filename_component(graph "${graph}" ABSOLUTE)
+  cmake_parse_arguments(PARSE_ARGV 2 model "" "NAME;TRIPLE;WEIGHTS" "CPU;OPTIONS")
+  set(graphs)
+  foreach(each IN ITEMS "${graph}" ${model_UNPARSED_ARGUMENTS})
+    get_filename_component(each "${each}" ABSOLUTE)
+    list(APPEND graphs "${each}")
+  endforeach()
   if(NOT model_NAME)
     get_filename_component(model_NAME "${graph}" NAME_WE)
     string(MAKE_C_IDENTIFIER "${model_NAME}" model_NAME)
@@ -16,7 +17,9 @@ function(tenfuse_add_model target graph)
   if(NOT model_TRIPLE)
     string(TOLOWER "${CMAKE_SYSTEM_PROCESSOR}" processor)
     string(REPLACE amd64 x86_64 processor "${processor}")
-    if(APPLE)
+    if(ANDROID)
+      set(model_TRIPLE "${processor}-linux-android")
+    elseif(APPLE)
       set(model_TRIPLE "${processor}-apple-macos")
     elseif(WIN32)
       set(model_TRIPLE "${processor}-windows-msvc")
@@ -25,7 +28,12 @@ function(tenfuse_add_model target graph)
     endif()
   endif()
   if(model_CPU)
-    list(APPEND model_OPTIONS --cpu "${model_CPU}")
+    list(JOIN model_CPU "," cpus)
+    list(APPEND model_OPTIONS --cpu "${cpus}")
+  endif()
+  if(model_WEIGHTS)
+    get_filename_component(model_WEIGHTS "${model_WEIGHTS}" ABSOLUTE BASE_DIR "${CMAKE_CURRENT_BINARY_DIR}")
+    list(APPEND model_OPTIONS --weights "${model_WEIGHTS}")
   endif()
 
   set(directory "${CMAKE_CURRENT_BINARY_DIR}/${target}_models")
@@ -33,10 +41,10 @@ function(tenfuse_add_model target graph)
   set(header "${directory}/${model_NAME}.h")
   file(MAKE_DIRECTORY "${directory}")
   add_custom_command(
-    OUTPUT "${object}" "${header}"
-    COMMAND "$<TARGET_FILE:tenfuse::cli>" compile "${graph}" -o "${object}" --name "${model_NAME}"
+    OUTPUT "${object}" "${header}" ${model_WEIGHTS}
+    COMMAND "$<TARGET_FILE:tenfuse::cli>" compile ${graphs} -o "${object}" --name "${model_NAME}"
             --target "${model_TRIPLE}" ${model_OPTIONS}
-    DEPENDS "${graph}" tenfuse::cli
+    DEPENDS ${graphs} tenfuse::cli
     VERBATIM)
 
   if(NOT TARGET ${target})

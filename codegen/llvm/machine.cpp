@@ -1,6 +1,5 @@
 #include "codegen/llvm/machine.h"
 
-#include <llvm/ADT/StringMap.h>
 #include <llvm/Analysis/RuntimeLibcallInfo.h>
 #include <llvm/Analysis/TargetLibraryInfo.h>
 #include <llvm/Analysis/TargetTransformInfo.h>
@@ -14,8 +13,6 @@
 #include <llvm/MC/TargetRegistry.h>
 #include <llvm/Support/TargetSelect.h>
 #include <llvm/Target/TargetMachine.h>
-#include <llvm/TargetParser/AArch64TargetParser.h>
-#include <llvm/TargetParser/X86TargetParser.h>
 
 #include "core/cpu_features.h"
 #include "core/fail.h"
@@ -34,6 +31,7 @@ void register_targets() {
     LLVMInitializeAArch64Target();
     LLVMInitializeAArch64TargetMC();
     LLVMInitializeAArch64AsmPrinter();
+    LLVMInitializeAArch64AsmParser();
     return true;
   }();
 }
@@ -53,6 +51,16 @@ llvm::Triple triple_of(const Target& target) {
   // The calling convention is the same, but code for Microsoft's environment refers to its C library's _fltused.
   if (triple.isOSWindows()) triple.setEnvironment(llvm::Triple::GNU);
   return triple;
+}
+
+/// A named CPU only tunes the code, so that the instruction set and the features say where an object can run.
+std::string features_of(const Target& target, Machine::Level level) {
+  // Android, Apple and Windows keep x18 for themselves, and so do shadow call stacks anywhere.
+  std::string features = target.instruction_set == InstructionSet::neon ? "+neon,+reserve-x18" : "";
+  for (const Feature feature : target.features) {
+    if (level == Machine::Level::own) features += fmt::format("{}+{}", features.empty() ? "" : ",", name_of(feature));
+  }
+  return features;
 }
 
 /// Our IR needs none of the IR passes that usually precede instruction selection, and LLVM's way to start after
@@ -103,14 +111,11 @@ Machine::Machine(Target target, std::string tune_for) : target_(std::move(target
     fail("unknown CPU '{}' for {}: expected one of LLVM's names, such as generic, cortex-a76 or apple-m1", target_.cpu,
          target_.triple);
   }
-  // A named CPU only tunes the code, so that the instruction set and the features say where an object can run.
-  std::string features = triple.isAArch64() ? "+neon" : "";
-  for (const Feature feature : target_.features)
-    features += fmt::format("{}+{}", features.empty() ? "" : ",", name_of(feature));
   llvm::TargetOptions options;
   options.AllowFPOpFusion = llvm::FPOpFusion::Strict;
-  machine_.reset(backend->createTargetMachine(triple, level_of(target_.instruction_set), features, options,
-                                              llvm::Reloc::PIC_, llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
+  machine_.reset(backend->createTargetMachine(triple, level_of(target_.instruction_set),
+                                              features_of(target_, Level::own), options, llvm::Reloc::PIC_,
+                                              llvm::CodeModel::Small, llvm::CodeGenOptLevel::Less));
 }
 
 Machine::~Machine() = default;
@@ -122,66 +127,36 @@ std::unique_ptr<llvm::Module> Machine::new_module(llvm::LLVMContext& context) co
   return module;
 }
 
-llvm::Function* Machine::new_function(llvm::Module& module, llvm::FunctionType* type, const std::string& name) const {
+llvm::Function* Machine::new_function(llvm::Module& module, llvm::FunctionType* type, const std::string& name,
+                                      Level level) const {
   auto* function = llvm::Function::Create(type, llvm::GlobalValue::ExternalLinkage, name, module);
+  const bool is_oldest_x86 = level == Level::any && module.getTargetTriple().isX86();
+  function->addFnAttr("target-cpu", is_oldest_x86 ? "x86-64" : level_of(target_.instruction_set));
+  function->addFnAttr("target-features", features_of(target_, level));
   function->setDoesNotThrow();
   function->setDSOLocal(true);
   function->addFnAttr("tune-cpu", tune_for_.empty() ? target_.cpu : tune_for_);
   if (target_.instruction_set == InstructionSet::avx512) function->addFnAttr("prefer-vector-width", "512");
-  if (module.getTargetTriple().isOSWindows()) {
-    // LLVM would call __chkstk. An object's driver touches the stack's pages beforehand instead.
-    function->addFnAttr("no-stack-arg-probe");
-    function->setUWTableKind(llvm::UWTableKind::Async);
-  } else {
-    function->addFnAttr("probe-stack", "inline-asm");
-  }
+  if (!module.getTargetTriple().isOSWindows()) function->addFnAttr("probe-stack", "inline-asm");
   return function;
+}
+
+void Machine::emit(llvm::Module& module, Output output, llvm::raw_pwrite_stream& out) {
+  std::string problems;
+  if (llvm::raw_string_ostream log(problems); llvm::verifyModule(module, &log)) internal_error(problems);
+  if (output == Output::llvm_ir) return module.print(out, nullptr);
+  llvm::legacy::PassManager passes;
+  add_code_generator(
+      passes, *machine_, out,
+      output == Output::object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile);
+  passes.run(module);
 }
 
 std::string Machine::emit(llvm::Module& module, Output output) {
   llvm::SmallString<0> bytes;
   llvm::raw_svector_ostream out(bytes);
-  if (llvm::verifyModule(module, &out)) internal_error(std::string_view(bytes.str()));
-  if (output == Output::llvm_ir) {
-    module.print(out, nullptr);
-  } else {
-    llvm::legacy::PassManager passes;
-    add_code_generator(
-        passes, *machine_, out,
-        output == Output::object ? llvm::CodeGenFileType::ObjectFile : llvm::CodeGenFileType::AssemblyFile);
-    passes.run(module);
-  }
+  emit(module, output, out);
   return std::string(bytes);
 }
 
 }  // namespace tenfuse::codegen
-
-tenfuse::Target tenfuse::Target::named(const std::string& triple, const std::string& cpu) {
-  const std::string full = triple.empty() ? kHostTriple : triple;
-  const std::string architecture = full.substr(0, full.find('-'));
-  if (architecture == "aarch64" || architecture == "arm64") {
-    Target target{full, cpu.empty() ? "generic" : cpu, InstructionSet::neon};
-    if (const auto known = llvm::AArch64::parseCpu(target.cpu);
-        known && known->getImpliedExtensions().test(llvm::AArch64::AEK_DOTPROD))
-      target.features = {Feature::dotprod};
-    return target;
-  }
-  if (architecture != "x86_64")
-    fail("unknown target '{}': expected a triple for x86_64 or aarch64, such as aarch64-linux-gnu", full);
-  const std::string name = cpu.empty() ? level_of(InstructionSet::avx2) : cpu;
-  llvm::SmallVector<llvm::StringRef> own;
-  if (llvm::X86::parseArchX86(name, /*Only64Bit=*/true) != llvm::X86::CK_None) llvm::X86::getFeaturesForCPU(name, own);
-  llvm::StringMap<bool> implied;
-  for (const llvm::StringRef feature : own) llvm::X86::updateImpliedFeatures(feature, implied[feature] = true, implied);
-  // Every processor with one of these has the rest of its level.
-  if (implied["avx2"]) {
-    Target target{full, name, implied["avx512bw"] ? InstructionSet::avx512 : InstructionSet::avx2};
-    if (const Feature feature = dot4_feature_of(target.instruction_set); implied[name_of(feature)])
-      target.features = {feature};
-    return target;
-  }
-  fail(
-      "unknown CPU '{}' for {}: expected LLVM's name for one with AVX2, such as x86-64-v3, x86-64-v4, haswell or "
-      "znver4",
-      cpu, full);
-}

@@ -13,6 +13,7 @@ class FunctionType;
 class LLVMContext;
 class Module;
 class TargetMachine;
+class raw_pwrite_stream;
 }  // namespace llvm
 
 namespace tenfuse::codegen {
@@ -26,9 +27,13 @@ class Machine {
   const Target& target() const { return target_; }
 
   std::unique_ptr<llvm::Module> new_module(llvm::LLVMContext& context) const;
-  /// An exported function with no body yet, for this CPU.
-  llvm::Function* new_function(llvm::Module& module, llvm::FunctionType* type, const std::string& name) const;
+  enum class Level : std::uint8_t { own, any };
+  /// An exported function with no body yet, for the target's level or for any processor of its architecture. It keeps
+  /// that level, whichever machine of the same triple emits the module.
+  llvm::Function* new_function(llvm::Module& module, llvm::FunctionType* type, const std::string& name,
+                               Level level = Level::own) const;
 
+  void emit(llvm::Module& module, Output output, llvm::raw_pwrite_stream& out);
   std::string emit(llvm::Module& module, Output output);
 
  private:

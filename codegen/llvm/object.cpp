@@ -1,19 +1,21 @@
-// An object file's entry points: they compute the sizes, check them, and call the kernels in order.
+// The functions that an object's header declares. A call picks the processor's level, and runs that level's steps.
 
-#include "codegen/object.h"
+#include "codegen/object/object.h"
 
 #include <llvm/IR/DiagnosticInfo.h>
+#include <llvm/Support/Endian.h>
 
-#include <map>
-#include <set>
+#include <deque>
 
-#include "codegen/capacity.h"
-#include "codegen/llvm/function_builder.h"
+#include "codegen/llvm/gap_stream.h"
 #include "codegen/llvm/kernel.h"
 #include "codegen/llvm/runtime.h"
-#include "codegen/size_program.h"
+#include "codegen/llvm/sizes.h"
+#include "codegen/llvm/steps.h"
+#include "codegen/object/capacity.h"
 #include "codegen/spare_memory.h"
 #include "core/fail.h"
+#include "core/interrupt.h"
 
 namespace tenfuse::codegen {
 namespace {
@@ -22,346 +24,301 @@ using llvm::Value;
 
 /// The frames that LLVM has laid out. It reports those above a function's "warn-stack-size".
 struct Frames final : llvm::DiagnosticHandler {
-  std::int64_t largest_kernel = 0;
+  /// Functions of one kind never call each other, so only the largest counts.
+  enum Kind : std::uint8_t { kernel, steps, exported, kinds };
+  std::map<const llvm::Function*, Kind> kind_of;
+  std::array<std::int64_t, kinds> largest{};
   std::int64_t others = 0;
-  std::set<const llvm::Function*> kernels;
 
   bool handleDiagnostics(const llvm::DiagnosticInfo& info) override {
     const auto* frame = llvm::dyn_cast<llvm::DiagnosticInfoResourceLimit>(&info);
     if (frame == nullptr) return false;
     const auto bytes = static_cast<std::int64_t>(frame->getResourceSize());
-    if (kernels.contains(&frame->getFunction())) {
-      largest_kernel = std::max(largest_kernel, bytes);
+    if (const auto found = kind_of.find(&frame->getFunction()); found != kind_of.end()) {
+      largest[found->second] = std::max(largest[found->second], bytes);
     } else {
       others += bytes;
     }
     return true;
   }
+
+  std::int64_t deepest() const { return largest[kernel] + largest[steps] + largest[exported] + others; }
 };
 
 class ObjectWriter {
  public:
-  ObjectWriter(const Plan& plan, const std::string& name, const SlotContents& contents,
-               const std::vector<linear::Function>& functions)
-      : plan_(plan),
-        functions_(functions),
-        name_(name),
-        contents_(contents),
-        machine_(plan.target, ""),
-        module_(machine_.new_module(context_)),
-        b_(*module_, machine_),
-        checks_(checks_of(plan)) {
+  explicit ObjectWriter(const ObjectSpec& spec)
+      : spec_(spec),
+        statuses_(spec),
+        machines_(machines_for(spec.levels)),
+        module_(machines_.back().new_module(context_)),
+        b_(*module_, machines_.back()) {
     auto frames = std::make_unique<Frames>();
     frames_ = frames.get();
     context_.setDiagnosticHandler(std::move(frames));
   }
 
-  bool needs_stack_probes() const { return module_->getTargetTriple().isOSWindows(); }
-
-  Object write(std::int64_t probed_bytes) {
-    add_cpu_check(*module_, machine_, name_ + "_cpu_supported");
-    add_workspace_bytes();
-    add_call(add_step_runner(*module_, machine_, name_ + "_step", probed_bytes));
+  Object write() {
+    const std::size_t gap = spec_.has_weights_file ? 0 : spec_.weights_bytes - spec_.weights_header.size();
+    level_ = add_level_choice(b_, spec_.levels);
+    run_step_ = add_step_runner(b_);
+    spec_.has_weights_file ? add_weights_functions() : add_room_for_weights(gap);
+    add_questions();
+    if (!spec_.state.empty()) add_state_functions();
+    for (const EntryPoint& entry : spec_.entry_points) {
+      add_calls(entry, add_dispatcher(entry));
+      add_size_functions(entry);
+    }
+    const std::int64_t probed = follow_system_conventions(b_);
     for (llvm::Function& function : *module_) {
       if (!function.isDeclaration()) function.addFnAttr("warn-stack-size", "0");
     }
-    std::string bytes = machine_.emit(*module_, Output::object);
+    // LLVM's writer of COFF alone holds a whole section, for its checksum.
+    require_spare_memory(functions_, b_.triple().isOSBinFormatCOFF() ? gap : 0);
+
+    Object object;
+    GapStream out(object.bytes, gap > 0 ? std::string_view(spec_.weights_header) : "", gap);
+    machines_.back().emit(*module_, Output::object, out);
+    object.weights_position = out.gap_position();
+    ensure(gap == 0 || object.weights_position, "the object has no place for its weights");
     // Return addresses, alignment and the red zone.
     constexpr std::int64_t kSlack = 1024;
-    // A probe's frames are a little larger than the bytes that they count.
-    const std::int64_t deepest =
-        std::max(frames_->largest_kernel, probed_bytes + probed_bytes / 16 + (probed_bytes > 0 ? 4096 : 0));
-    return {std::move(bytes), (deepest + frames_->others + 2 * kSlack - 1) / kSlack * kSlack};
+    object.stack_bytes = (frames_->deepest() + probed + 2 * kSlack - 1) / kSlack * kSlack;
+    return object;
   }
 
  private:
-  Value* status(Status code) { return b_.getInt32(static_cast<int>(code)); }
+  static std::deque<Machine> machines_for(const std::vector<Target>& levels) {
+    std::deque<Machine> machines;
+    for (const Target& level : levels) machines.emplace_back(level, "");
+    return machines;
+  }
 
-  /// The values of `wanted`. Returns `refusal` from the function where the caller's sizes are not valid.
-  std::vector<Value*> compute_sizes(Value* sizes, const Sizes& wanted, Value* refusal) {
-    SizeProgram program(plan_.symbols);
-    std::vector<int> non_negative;
-    for (const Guard& guard : guards_of(plan_)) non_negative.push_back(program.add(guard.non_negative));
-    for (const TensorType& output : plan_.outputs) {
-      non_negative.push_back(program.add(product(room_for(plan_, output.sizes)) * size_of(output.dtype)));
+  llvm::Function* start_exported(const std::string& name, llvm::Type* result, llvm::ArrayRef<llvm::Type*> parameters) {
+    llvm::Function* function = b_.start(name, result, parameters, FunctionBuilder::Linkage::exported);
+    frames_->kind_of[function] = Frames::exported;
+    return function;
+  }
+
+  void add_constant_function(const char* suffix, std::int64_t value) {
+    start_exported(spec_.name + suffix, b_.getInt64Ty(), {});
+    b_.CreateRet(b_.getInt64(value));
+  }
+
+  /// The string at `index`, or `otherwise` past the last. Offsets need no relocation, as a table of pointers would.
+  Value* string_at(Value* index, const std::vector<std::string>& strings, Value* otherwise) {
+    b_.return_if(b_.CreateICmpUGE(index, b_.getInt32(strings.size())), [&] { return otherwise; });
+    std::string text;
+    std::vector<std::int32_t> offsets;
+    for (const std::string& each : strings) {
+      offsets.push_back(static_cast<std::int32_t>(text.size()));
+      text += each + '\0';
     }
-    const std::vector<int> numbers = program.add(wanted);
+    Value* table = add_data(*module_, {reinterpret_cast<const char*>(offsets.data()), offsets.size() * 4});
+    Value* offset = b_.CreateLoad(b_.getInt32Ty(), b_.CreateGEP(b_.getInt32Ty(), table, index));
+    return b_.CreatePtrAdd(add_data(*module_, text), offset);
+  }
 
-    if (!plan_.symbols.empty()) b_.return_if(b_.CreateIsNull(sizes), [&] { return refusal; });
-    std::vector<Value*> values;
-    for (std::size_t k = 0; k < plan_.symbols.size(); ++k) {
-      values.push_back(b_.CreateLoad(b_.getInt64Ty(), b_.CreateConstGEP1_64(b_.getInt64Ty(), sizes, k)));
+  void add_questions() {
+    std::vector<std::string> messages;
+    for (const Statuses::Entry& status : statuses_.all()) messages.push_back(status.message);
+    Value* code = start_exported(spec_.name + "_status_message", b_.getPtrTy(), {b_.getInt32Ty()})->getArg(0);
+    b_.CreateRet(string_at(code, messages, add_data(*module_, std::string("unknown status") + '\0')));
+
+    std::vector<std::string> cpus;
+    for (const Target& level : spec_.levels) cpus.push_back(level.cpu);
+    start_exported(spec_.name + "_cpu_level", b_.getPtrTy(), {});
+    b_.CreateRet(string_at(b_.CreateCall(level_), cpus, null_));
+    start_exported(spec_.name + "_cpu_supported", b_.getInt32Ty(), {});
+    b_.CreateRet(b_.CreateZExt(b_.CreateICmpULT(b_.CreateCall(level_), b_.getInt32(cpus.size())), b_.getInt32Ty()));
+  }
+
+  void add_room_for_weights(std::size_t gap) {
+    if (gap == 0) return;
+    llvm::Constant* contents = llvm::ConstantStruct::getAnon(
+        {llvm::ConstantDataArray::getString(context_, spec_.weights_header, /*AddNull=*/false),
+         llvm::ConstantAggregateZero::get(llvm::ArrayType::get(b_.getInt8Ty(), gap))});
+    auto* weights = new llvm::GlobalVariable(*module_, contents->getType(), /*isConstant=*/true,
+                                             llvm::GlobalValue::PrivateLinkage, contents, "tenfuse.weights");
+    weights->setAlignment(llvm::Align(kObjectAlignment));
+    own_weights_ = weights;
+  }
+
+  /// Returns from the function unless these are the object's weights.
+  void check_weights(Value* weights) {
+    b_.refuse_if(b_.is_null_or_misaligned(weights), Status::bad_weights);
+    Value* differs = b_.getFalse();
+    for (std::size_t k = 0; k < spec_.weights_header.size() / 8; ++k) {
+      Value* expected = b_.getInt64(llvm::support::endian::read64le(&spec_.weights_header[8 * k]));
+      differs = b_.CreateOr(b_.CreateICmpNE(b_.CreateLoad(b_.getInt64Ty(), b_.word(weights, k)), expected), differs);
     }
-    return compute(program, std::move(values), non_negative, numbers, refusal);
+    b_.refuse_if(differs, Status::bad_weights);
   }
 
-  /// The values that are `wanted`, from those of the symbols. Returns `refusal` on overflow, or for a negative one.
-  std::vector<Value*> compute(const SizeProgram& program, std::vector<Value*> values,
-                              const std::vector<int>& non_negative, const std::vector<int>& wanted, Value* refusal) {
-    Value* invalid = b_.getFalse();
-    for (const SizeProgram::Instruction& x : program.instructions()) {
-      values.push_back(x.code == SizeProgram::Code::constant ? b_.getInt64(x.a)
-                                                             : compute(x.code, values[x.a], values[x.b], invalid));
+  void add_weights_functions() {
+    add_constant_function("_weights_bytes", spec_.weights_bytes);
+    llvm::Function* check =
+        start_exported(spec_.name + "_check_weights", b_.getInt32Ty(), {b_.getPtrTy(), b_.getInt64Ty()});
+    b_.refuse_if(b_.CreateICmpNE(check->getArg(1), b_.getInt64(spec_.weights_bytes)), Status::bad_weights);
+    check_weights(check->getArg(0));
+    b_.CreateRet(b_.status(Status::ok));
+  }
+
+  /// Starts a function that takes the weights and the state, as far as the caller has them, and then `others`. Returns
+  /// the weights, the state and the others.
+  LlvmValues start_with_memory(const std::string& name, std::vector<llvm::Type*> others) {
+    others.insert(others.begin(), (spec_.has_weights_file ? 1 : 0) + (spec_.state.empty() ? 0 : 1), b_.getPtrTy());
+    LlvmValues values;
+    for (llvm::Argument& argument : start_exported(name, b_.getInt32Ty(), others)->args()) values.push_back(&argument);
+    if (!spec_.has_weights_file) values.insert(values.begin() + kWeights, own_weights_);
+    if (spec_.state.empty()) values.insert(values.begin() + kState, null_);
+    return values;
+  }
+
+  void check_memory(Value* weights, Value* state) {
+    if (spec_.has_weights_file) check_weights(weights);
+    if (!spec_.state.empty()) b_.refuse_if(b_.is_null_or_misaligned(state), Status::bad_argument);
+  }
+
+  void add_state_functions() {
+    add_constant_function("_state_bytes", spec_.state_bytes());
+    llvm::Function* copy = add_block_copy(b_);
+    Value* zeros = add_data(*module_, std::string(kObjectAlignment, '\0'));
+    const LlvmValues given = start_with_memory(spec_.name + "_init_state", {});
+    check_memory(given[kWeights], given[kState]);
+    for (const auto& [key, type, offset, bytes, initial] : spec_.state) {
+      if (bytes == 0) continue;
+      b_.CreateCall(copy, {b_.advanced(given[kState], offset), initial ? b_.advanced(given[kWeights], *initial) : zeros,
+                           b_.getInt64(bytes), b_.getInt64(initial ? kObjectAlignment : 0)});
     }
-    for (const int number : non_negative) invalid = b_.CreateOr(b_.CreateIsNeg(values[number]), invalid);
-    if (invalid != b_.getFalse()) b_.return_if(invalid, [&] { return refusal; });
-    std::vector<Value*> results;
-    for (const int number : wanted) results.push_back(values[number]);
-    return results;
+    b_.CreateRet(b_.status(Status::ok));
   }
 
-  /// For the symbols' present values.
-  std::vector<Value*> values_of(const Sizes& sizes) {
-    Sizes symbols = symbols_in(sizes);
-    std::erase_if(symbols, [&](const Size& symbol) { return !symbols_.contains(symbol); });
-    SizeProgram program(symbols);
-    const std::vector<int> numbers = program.add(sizes);
-    std::vector<Value*> values;
-    for (const Size& symbol : symbols) values.push_back(b_.CreateLoad(b_.getInt64Ty(), symbols_.at(symbol)));
-    return compute(program, std::move(values), {}, numbers, status(Status::bad_sizes));
-  }
-
-  Value* compute(SizeProgram::Code code, Value* a, Value* b, Value*& overflowed) {
-    using Code = SizeProgram::Code;
-    if (code == Code::minimum) return b_.smaller(a, b);
-    if (code == Code::maximum) return b_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, a, b);
-    if (code == Code::quotient) {
-      Value* divisor = b_.CreateBinaryIntrinsic(llvm::Intrinsic::smax, b, b_.getInt64(1));
-      return b_.CreateAdd(b_.CreateSDiv(a, divisor), b_.CreateAShr(b_.CreateSRem(a, divisor), 63));
+  /// Null for those that only the setup uses.
+  std::vector<llvm::Function*> add_kernels(const Plan& plan, const Machine& machine, const std::string& name) {
+    poll_interrupt();
+    std::vector<linear::Function> functions = linearize(plan);
+    std::vector<llvm::Function*> kernels(functions.size());
+    for (const Launch& launch : launches_in(plan.steps)) {
+      llvm::Function*& kernel = kernels[launch.kernel];
+      if (kernel != nullptr) continue;
+      linear::Function& function = functions[launch.kernel];
+      if (!function.calls.empty()) {
+        const Origin origin = launch.origins.empty() ? Origin{function.name} : launch.origins.front();
+        fail_at(origin.place, "{} calls a routine of this process, which an object file cannot hold", origin.op);
+      }
+      require_spare_memory({&function, 1});
+      kernel = add_kernel(*module_, machine, function, fmt::format("{}.kernel{}", name, launch.kernel));
+      kernel->setLinkage(llvm::GlobalValue::InternalLinkage);
+      frames_->kind_of[kernel] = Frames::kernel;
+      functions_.push_back(std::move(function));
     }
-    Value* result = b_.CreateBinaryIntrinsic(
-        code == Code::add ? llvm::Intrinsic::sadd_with_overflow : llvm::Intrinsic::smul_with_overflow, a, b);
-    overflowed = b_.CreateOr(b_.CreateExtractValue(result, 1), overflowed);
-    return b_.CreateExtractValue(result, 0);
+    return kernels;
   }
 
-  void add_workspace_bytes() {
-    llvm::Function* function =
-        b_.start(name_ + "_workspace_bytes", b_.getInt64Ty(), {b_.getPtrTy()}, FunctionBuilder::Linkage::exported);
-    b_.CreateRet(compute_sizes(function->getArg(0), {plan_.workspace_bytes}, b_.getInt64(0))[0]);
-  }
-
-  llvm::Function* kernel_of(const Launch& launch) {
-    llvm::Function*& kernel = kernels_[launch.kernel];
-    if (kernel != nullptr) return kernel;
-    const linear::Function& function = functions_[launch.kernel];
-    if (!function.calls.empty()) {
-      const Origin origin = launch.origins.empty() ? Origin{function.name} : launch.origins.front();
-      fail_at(origin.place, "{} calls a routine of this process, which an object file cannot hold", origin.op);
+  /// A private function with the parameters of `CallParameter`.
+  llvm::Function* add_dispatcher(const EntryPoint& entry) {
+    const std::string prefix = spec_.prefix_of(entry);
+    std::vector<llvm::Function*> levels;
+    for (const auto& [variant, machine] : llvm::zip_equal(entry.variants, machines_)) {
+      const std::string name = prefix + "." + machine.target().cpu;
+      const std::vector<llvm::Function*> kernels = add_kernels(variant.plan, machine, name);
+      levels.push_back(add_steps(b_, name, entry, variant, kernels, run_step_, statuses_));
+      frames_->kind_of[levels.back()] = Frames::steps;
     }
-    kernel = add_kernel(*module_, machine_, function, fmt::format("{}_kernel_{}", name_, launch.kernel));
-    kernel->setLinkage(llvm::GlobalValue::InternalLinkage);
-    frames_->kernels.insert(kernel);
-    return kernel;
+    llvm::Function* dispatcher =
+        b_.start(prefix + ".dispatch", b_.getInt32Ty(), levels[0]->getFunctionType()->params());
+    LlvmValues given;
+    for (llvm::Argument& argument : dispatcher->args()) given.push_back(&argument);
+    check_memory(given[kWeights], given[kState]);
+    Value* level = b_.CreateCall(level_);
+    for (std::size_t k = 0; k < levels.size(); ++k)
+      b_.return_if(b_.CreateICmpEQ(level, b_.getInt32(k)), [&] { return b_.CreateCall(levels[k], given); });
+    b_.CreateRet(b_.status(Status::unsupported_cpu));
+    return dispatcher;
   }
 
-  Value* data_of(const Slot& slot) {
-    Value*& data = data_[{slot.kind, slot.index}];
-    if (data != nullptr) return data;
-    return data = add_data(*module_, contents_(slot));
+  Value* array_of(llvm::ArrayRef<Value*> words) {
+    Value* array = b_.CreateAlloca(b_.getInt64Ty(), b_.getInt32(std::max<std::size_t>(words.size(), 1)));
+    for (std::size_t k = 0; k < words.size(); ++k) b_.CreateStore(words[k], b_.word(array, k));
+    return array;
   }
 
-  Value* status_of(const std::string& check) {
-    return b_.getInt32(static_cast<int>(Status::first_check) +
-                       (std::ranges::lower_bound(checks_, check) - checks_.begin()));
-  }
-
-  /// A kernel numbers its own checks; the object numbers all of them.
-  Value* status_of(const Launch& launch, Value* kernel_status) {
-    Value* result = kernel_status;
-    int own = 0;
-    for (const std::string& message : failures_of(plan_.kernels[launch.kernel])) {
-      result = b_.CreateSelect(b_.CreateICmpEQ(kernel_status, b_.getInt32(++own)), status_of(message), result);
-    }
-    return result;
-  }
-
-  void add_call(llvm::Function* run_step) {
+  void add_calls(const EntryPoint& entry, llvm::Function* dispatcher) {
     llvm::Type* pointer = b_.getPtrTy();
-    llvm::Function* call = b_.start(name_ + "_call", b_.getInt32Ty(), {pointer, pointer, pointer, pointer},
-                                    FunctionBuilder::Linkage::exported);
-    call_ = {call->getArg(0), call->getArg(1), call->getArg(2), call->getArg(3), run_step};
+    const std::string prefix = spec_.prefix_of(entry);
+    const LlvmValues untyped = start_with_memory(prefix + "_call", {pointer, pointer, pointer, pointer});
+    b_.CreateRet(b_.CreateCall(dispatcher, untyped));
 
-    Sizes wanted = plan_.workspace_offsets;
-    std::size_t most_buffers = 1;
-    std::size_t most_symbols = 0;
-    for (const Launch& launch : launches_in(plan_.steps)) {
-      most_buffers = std::max(most_buffers, launch.buffers.size());
-      if (has_bound_symbols(launch)) most_symbols = std::max(most_symbols, plan_.kernels[launch.kernel].symbols.size());
-      if (!has_bound_symbols(launch)) wanted.insert(wanted.end(), {launch.tasks, launch.work});
-    }
-    wanted.push_back(plan_.workspace_bytes);
-    call_.arguments = b_.CreateAlloca(pointer, b_.getInt32(most_buffers));
-    if (most_symbols > 0) call_.kernel_symbols = b_.CreateAlloca(b_.getInt64Ty(), b_.getInt32(most_symbols));
-    for (const Size& symbol : plan_.bound_symbols) symbols_[symbol] = b_.CreateAlloca(b_.getInt64Ty());
-    for (const Size& symbol : plan_.bound_symbols) b_.CreateStore(b_.getInt64(0), symbols_[symbol]);
-    const std::vector<Value*> values = compute_sizes(call_.sizes, wanted, status(Status::bad_sizes));
-    for (std::size_t k = 0; k < wanted.size(); ++k) known_.emplace(wanted[k], values[k]);
-    for (std::size_t k = 0; k < plan_.symbols.size(); ++k) symbols_[plan_.symbols[k]] = word(call_.sizes, k);
-
-    Value* misaligned = b_.CreateIsNotNull(b_.CreateAnd(b_.CreatePtrToInt(call_.workspace, b_.getInt64Ty()), 63));
-    Value* unusable =
-        b_.CreateAnd(b_.CreateOr(misaligned, b_.CreateIsNull(call_.workspace)), b_.CreateIsNotNull(values.back()));
-    b_.return_if(b_.CreateOr(unusable, b_.CreateIsNull(call_.buffers)), [&] { return status(Status::bad_argument); });
-    add(plan_.steps);
-    b_.CreateRet(status(Status::ok));
+    const std::vector<PassedBuffer> buffers = buffers_of(entry);
+    const auto is_tensor = [](const PassedBuffer& buffer) { return buffer.role != PassedBuffer::Role::int_input; };
+    const std::size_t size_count = entry.plan().symbols.size();
+    std::vector<llvm::Type*> types(std::ranges::count_if(buffers, is_tensor), pointer);
+    types.insert(types.end(), size_count, b_.getInt64Ty());
+    types.insert(types.end(), 2, pointer);
+    const LlvmValues given = start_with_memory(prefix + "_run", types);
+    Value* const* next = &given[kPassed];
+    LlvmValues pointers;
+    for (const PassedBuffer& buffer : buffers) pointers.push_back(is_tensor(buffer) ? *next++ : null_);
+    b_.CreateRet(b_.CreateCall(dispatcher, {given[kWeights], given[kState], array_of(pointers),
+                                            array_of({next, size_count}), next[size_count], next[size_count + 1]}));
   }
 
-  bool has_bound_symbols(const Launch& launch) const {
-    const Sizes& own = plan_.kernels[launch.kernel].symbols;
-    return std::ranges::mismatch(own, plan_.symbols).in1 != own.end();
+  void add_size_functions(const EntryPoint& entry) {
+    const std::string prefix = spec_.prefix_of(entry);
+    llvm::Type* i64 = b_.getInt64Ty();
+    Value* zero = b_.getInt64(0);
+    // The most of all levels, so that the answer does not depend on the processor.
+    Sizes workspaces;
+    for (const Variant& variant : entry.variants) workspaces.push_back(variant.plan.workspace_bytes);
+    llvm::Function* function = start_exported(prefix + "_workspace_bytes", i64, {b_.getPtrTy()});
+    Value* result = zero;
+    for (Value* each : compute_call_sizes(b_, entry.plan(), function->getArg(0), workspaces, zero))
+      result = b_.larger(result, each);
+    b_.CreateRet(result);
+
+    Sizes bytes;
+    for (const PassedBuffer& buffer : buffers_of(entry))
+      bytes.push_back(buffer.role == PassedBuffer::Role::int_input ? 0 : bytes_for(entry.plan(), buffer.type));
+    function = start_exported(prefix + "_buffer_bytes", i64, {b_.getPtrTy(), b_.getInt32Ty()});
+    const LlvmValues values = compute_call_sizes(b_, entry.plan(), function->getArg(0), bytes, zero);
+    for (std::size_t k = 0; k < values.size(); ++k)
+      b_.return_if(b_.CreateICmpEQ(function->getArg(1), b_.getInt32(k)), [&] { return values[k]; });
+    b_.CreateRet(zero);
   }
 
-  /// An element of an array of pointers or of int64s.
-  Value* word(Value* array, std::size_t k) { return b_.CreateConstGEP1_64(b_.getInt64Ty(), array, k); }
-  Value* passed(std::size_t position) { return b_.CreateLoad(b_.getPtrTy(), word(call_.buffers, position)); }
-
-  Value* address_of(const Slot& slot) {
-    if (slot.kind == Slot::Kind::workspace)
-      return b_.CreatePtrAdd(call_.workspace, known_.at(plan_.workspace_offsets[slot.index]));
-    if (slot.kind != Slot::Kind::input && slot.kind != Slot::Kind::output) return data_of(slot);
-    return passed(slot.index + (slot.kind == Slot::Kind::output ? plan_.inputs.size() : 0));
-  }
-
-  Value* holds(const Slot& condition) {
-    return b_.CreateIsNotNull(b_.CreateLoad(b_.getInt8Ty(), address_of(condition)));
-  }
-  llvm::BasicBlock* new_block() { return llvm::BasicBlock::Create(context_, "", b_.GetInsertBlock()->getParent()); }
-
-  void add(const std::vector<Step>& steps) {
-    for (const Step& step : steps) std::visit([this](const auto& form) { this->add(form); }, step.form);
-  }
-
-  void add(const Launch& launch) {
-    for (std::size_t k = 0; k < launch.buffers.size(); ++k)
-      b_.CreateStore(address_of(launch.buffers[k]), word(call_.arguments, k));
-    std::vector<Value*> counts;
-    Value* symbols = call_.sizes;
-    if (has_bound_symbols(launch)) {
-      counts = values_of({launch.tasks, launch.work});
-      store(plan_.kernels[launch.kernel].symbols, symbols = call_.kernel_symbols);
-    } else {
-      counts = {known_.at(launch.tasks), known_.at(launch.work)};
-    }
-    Value* result = b_.CreateCall(call_.run_step,
-                                  {kernel_of(launch), call_.arguments, symbols, counts[0], counts[1], call_.threads});
-    b_.return_if(b_.CreateIsNotNull(result), [&] { return status_of(launch, result); });
-  }
-
-  void store(const Sizes& symbols, Value* array) {
-    for (std::size_t k = 0; k < symbols.size(); ++k)
-      b_.CreateStore(b_.CreateLoad(b_.getInt64Ty(), symbols_.at(symbols[k])), word(array, k));
-  }
-
-  void add(const Repeat& repeat) {
-    const std::vector<Value*> range = values_of({repeat.begin, repeat.end});
-    Value* var = symbols_.at(repeat.var);
-    llvm::BasicBlock* head = new_block();
-    llvm::BasicBlock* body = new_block();
-    llvm::BasicBlock* after = new_block();
-    b_.CreateStore(range[0], var);
-    b_.CreateBr(head);
-    b_.SetInsertPoint(head);
-    Value* step = b_.CreateLoad(b_.getInt64Ty(), var);
-    Value* goes_on = b_.CreateICmpSLT(step, range[1]);
-    b_.CreateCondBr(repeat.condition ? b_.CreateAnd(goes_on, holds(*repeat.condition)) : goes_on, body, after);
-    b_.SetInsertPoint(body);
-    add(repeat.body);
-    b_.CreateStore(b_.CreateAdd(step, b_.getInt64(1)), var);
-    b_.CreateBr(head);
-    b_.SetInsertPoint(after);
-  }
-
-  void add(const Branch& branch) {
-    const std::array blocks{new_block(), new_block()};
-    llvm::BasicBlock* after = new_block();
-    b_.CreateCondBr(holds(branch.condition), blocks[0], blocks[1]);
-    for (std::size_t k = 0; k < blocks.size(); ++k) {
-      b_.SetInsertPoint(blocks[k]);
-      add(branch.blocks[k]);
-      b_.CreateBr(after);
-    }
-    b_.SetInsertPoint(after);
-  }
-
-  void add(const Let& let) {
-    for (std::size_t k = 0; k < let.symbols.size(); ++k)
-      b_.CreateStore(b_.CreateLoad(b_.getInt64Ty(), word(address_of(let.slot), k)), symbols_.at(let.symbols[k]));
-  }
-
-  void add(const Require& require) {
-    b_.return_if(b_.CreateIsNeg(values_of({require.guard.non_negative})[0]),
-                 [&] { return status_of(require.guard.message); });
-  }
-
-  static void add(const Reserve&) { internal_error("an object's plan has blocks"); }
-  void add(const SizeOutputs&) { store(plan_.found_symbols, passed(plan_.inputs.size() + plan_.outputs.size())); }
-
-  /// The arguments of the entry point, and what its steps share.
-  struct EntryPoint {
-    Value* buffers = nullptr;
-    Value* sizes = nullptr;
-    Value* workspace = nullptr;
-    Value* threads = nullptr;
-    llvm::Function* run_step = nullptr;
-    Value* arguments = nullptr;
-    Value* kernel_symbols = nullptr;
-  } call_;
-  /// Where each symbol's value is kept, and the sizes that the call has computed first.
-  std::unordered_map<Size, Value*, SizeHash> symbols_;
-  std::unordered_map<Size, Value*, SizeHash> known_;
-  const Plan& plan_;
-  const std::vector<linear::Function>& functions_;
-  const std::string& name_;
-  const SlotContents& contents_;
-  Machine machine_;
+  const ObjectSpec& spec_;
+  Statuses statuses_;
+  /// For each level.
+  std::deque<Machine> machines_;
   llvm::LLVMContext context_;
   std::unique_ptr<llvm::Module> module_;
   FunctionBuilder b_;
-  std::vector<std::string> checks_;
   Frames* frames_ = nullptr;
-  std::map<int, llvm::Function*> kernels_;
-  std::map<std::pair<Slot::Kind, int>, Value*> data_;
+  std::vector<linear::Function> functions_;
+  Value* null_ = llvm::ConstantPointerNull::get(b_.getPtrTy());
+  Value* own_weights_ = null_;
+  llvm::Function* level_ = nullptr;
+  llvm::Function* run_step_ = nullptr;
 };
 
 }  // namespace
 
-std::vector<std::string> checks_of(const Plan& plan) {
-  std::set<std::string> messages;
-  for (const Launch& launch : launches_in(plan.steps)) {
-    for (std::string& message : failures_of(plan.kernels[launch.kernel])) messages.insert(std::move(message));
+void check_targets(const std::vector<Target>& targets) {
+  if (targets.empty()) fail("an object needs a target");
+  require_spare_memory({});
+  for (const Target& target : targets) {
+    const Machine known(target, "");
+    if (target.triple != targets[0].triple)
+      fail("an object is for one triple, and cannot be for {} and {}", targets[0].triple, target.triple);
   }
-  for_each_step(plan.steps, [&](const Step& step) {
-    if (const auto* require = std::get_if<Require>(&step.form)) messages.insert(require->guard.message);
-  });
-  return {messages.begin(), messages.end()};
 }
 
-Object write_object(const Plan& plan, const std::string& name, const SlotContents& contents) {
-  std::map<std::pair<Slot::Kind, int>, std::size_t> weights;
-  for (const Launch& launch : launches_in(plan.steps)) {
-    for (const Slot& slot : launch.buffers) {
-      if (slot.kind == Slot::Kind::constant || slot.kind == Slot::Kind::prepared)
-        weights[{slot.kind, slot.index}] = contents(slot).size();
-    }
-  }
-  std::size_t data_bytes = 0;
-  for (const auto& [slot, bytes] : weights) data_bytes += bytes;
-  if (data_bytes > kMaxObjectDataBytes)
-    fail("the weights are past an object file's limit of {} MiB; make the largest ones inputs",
-         kMaxObjectDataBytes >> 20U);
-  const std::vector<linear::Function> functions = linearize(plan);
-  require_spare_memory(functions, data_bytes);
-
-  std::int64_t stack_bytes = 0;
-  {
-    ObjectWriter writer(plan, name, contents, functions);
-    Object object = writer.write(0);
-    constexpr std::int64_t kPage = 4096;
-    if (!writer.needs_stack_probes() || object.stack_bytes < kPage) return object;
-    stack_bytes = object.stack_bytes;
-  }
-  return ObjectWriter(plan, name, contents, functions).write(stack_bytes);
+Object write_object(const ObjectSpec& spec) {
+  if (!spec.has_weights_file && std::cmp_greater(spec.weights_bytes, kMaxObjectDataBytes))
+    fail("the weights are past an object file's limit of {} MiB; give them a weights file", kMaxObjectDataBytes >> 20U);
+  require_spare_memory({});
+  return ObjectWriter(spec).write();
 }
 
 }  // namespace tenfuse::codegen

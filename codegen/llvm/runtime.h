@@ -1,21 +1,26 @@
 #pragma once
 
-// What an object file holds in place of a runtime library.
+// What an object file holds in place of a runtime library. These functions are private.
 
-#include "codegen/llvm/machine.h"
+#include "codegen/llvm/function_builder.h"
 
 namespace tenfuse::codegen {
 
-/// Adds the private function that runs one step, on the caller's threads where that is worth it:
+/// Runs one step, on the caller's threads where that is worth it:
 ///
 ///     int32_t step(KernelFunction, void* const* buffers, const int64_t* sizes, int64_t tasks, int64_t work,
 ///                  const tenfuse_threads*);
-///
-/// Each thread first touches `probed_bytes` of its stack, a page at a time, for systems whose kernels do not.
-llvm::Function* add_step_runner(llvm::Module& module, const Machine& machine, const std::string& name,
-                                std::int64_t probed_bytes);
+llvm::Function* add_step_runner(FunctionBuilder& b);
 
-/// Adds `int name(void)`, which any CPU of the architecture can run, and which tells if it can run the rest.
-void add_cpu_check(llvm::Module& module, const Machine& machine, const std::string& name);
+/// `int32_t level(void)` gives the position of the first of `levels` that this processor can run, or else their number.
+llvm::Function* add_level_choice(FunctionBuilder& b, const std::vector<Target>& levels);
+
+/// `void copy(void* to, const void* from, int64_t bytes, int64_t step)` copies one block of 64 bytes or more, and moves
+/// `from` by `step` after each.
+llvm::Function* add_block_copy(FunctionBuilder& b);
+
+/// Gives the finished module what its system expects of compiled code: unwind tables, marks for the protection of
+/// branches and returns, and a stack probe. Returns how far that probe may reach beyond a frame.
+std::int64_t follow_system_conventions(FunctionBuilder& b);
 
 }  // namespace tenfuse::codegen

@@ -124,6 +124,8 @@ class TENFUSE_API CompiledGraph {
   const std::vector<TensorType>& outputs() const;
   /// The symbolic sizes of the inputs.
   const Sizes& symbols() const;
+  /// Text in those symbols, with the names that errors have for an export's: "length" or "x.size(1)" for "s41".
+  std::string with_size_names(std::string_view text) const;
   /// The values that these inputs give them.
   Shape sizes_for(const std::vector<Tensor>& inputs) const;
   /// Roughly the cycles of one call on one thread, with middling values for the symbols.

@@ -39,6 +39,9 @@ struct Model {
   bool is_packed = false;
   /// What else Python must know of a call. It is saved, and C++ does not read it.
   std::string notes;
+  /// For each of the graph's outputs, the key or field that holds it in the model's result. Any may be missing or
+  /// empty.
+  std::vector<std::string> output_names;
 
   const std::string& key_of(const std::string& name) const {
     const auto found = state_keys.find(name);
@@ -79,11 +82,11 @@ inline Graph load_graph(const std::string& path, const LoadOptions& options = {}
 /// Writes IR text. On failure, a file that was at `path` stays as it was.
 TENFUSE_API void save_graph(const std::string& path, const Graph& graph);
 
-/// Reads a safetensors file. Writing to a tensor does not change the file. Integers `NAME` beside `NAME.scale` and
-/// `NAME.zero_point`, of one element each, are a quantized tensor.
+/// Reads a safetensors file, or NumPy's .npz or .npy, whose one array is named after the file. Writing to a tensor does
+/// not change the file. Integers `NAME` beside `NAME.scale` and `NAME.zero_point`, of one element each, are quantized.
 TENFUSE_API NamedTensors load_tensors(const std::string& path, const LoadOptions& options = {});
 
-/// On failure, a file that was at `path` stays as it was.
+/// As safetensors, unless `path` ends in ".npy" or ".npz". On failure, a file that was there stays as it was.
 TENFUSE_API void save_tensors(const std::string& path, const NamedTensors& tensors);
 
 }  // namespace tenfuse

@@ -24,7 +24,7 @@ struct TENFUSE_API Target {
   static bool has_host();
   /// This machine. Throws `Error` if it does not.
   static Target host();
-  /// An empty triple is the host's. An empty CPU is the portable tuned level: x86-64-v3, or generic AArch64.
+  /// An empty triple is the host's. An empty CPU is x86-64-v3 or generic AArch64, and "native" this machine's.
   static Target named(const std::string& triple, const std::string& cpu = "");
 
   /// 32-bit lanes in one vector register.

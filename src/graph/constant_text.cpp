@@ -292,7 +292,7 @@ void ConstantParser::refuse_rounded(const Place& place, std::string_view printed
   if (options_.accept_rounded) return;
   fail_at(place,
           "PyTorch printed {}, so digits may be lost. tenfuse.Graph.from_torchscript(traced) and a .pt2 archive lose "
-          "none; --accept-rounded, or accept_rounded=True, takes the text as it stands",
+          "none; accept_rounded=True takes the text as it stands",
           printed);
 }
 

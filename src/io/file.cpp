@@ -34,11 +34,12 @@ class Mapping : public Storage {
   void evict(const void* data, std::size_t bytes) const override {
     // Dropping a page that was written would lose its values.
     if (access_ != Access::read_only) return;
-    const auto page = static_cast<std::uintptr_t>(::sysconf(_SC_PAGESIZE));
+    // A fault maps the pages around it too, so those of neighbours that were given back have come again.
+    constexpr std::uintptr_t kAround = std::uintptr_t{2} << 20U;
     const auto base = reinterpret_cast<std::uintptr_t>(address_);
     const auto first = reinterpret_cast<std::uintptr_t>(data);
-    const std::uintptr_t begin = std::max(base, first) / page * page;
-    const std::uintptr_t end = std::min(base + size_, first + bytes);
+    const std::uintptr_t begin = std::max(base, first / kAround * kAround);
+    const std::uintptr_t end = std::min(base + size_, (first + bytes + kAround - 1) / kAround * kAround);
     if (begin < end) ::madvise(reinterpret_cast<void*>(begin), end - begin, MADV_DONTNEED);
   }
 

@@ -42,7 +42,7 @@ class ModuleWriter {
     add_text(kManifest, manifest.dump());
     const double checksum = checksum_of(tensors_);
     tensors_[kChecksum] = Tensor::of(DType::int64, {}, {checksum});
-    save_tensors(path, tensors_);
+    io::write_safetensors(path, tensors_);
   }
 
  private:
@@ -90,7 +90,8 @@ class ModuleWriter {
             {"argument_names", model.argument_names},
             {"outputs", describe(model.outputs)},
             {"exact", model.exact},
-            {"notes", model.notes}};
+            {"notes", model.notes},
+            {"output_names", model.output_names}};
   }
 
   NamedTensors tensors_;
@@ -176,6 +177,7 @@ class ModuleReader {
                 .exact = entry["exact"].boolean(),
                 .is_packed = true,
                 .notes = entry["notes"].string()};
+    if (const auto names = entry.find("output_names")) model.output_names = list(*names, &io::Json::string);
     model.graph.bind_weights(tensors(entry["weights"]));
     for (const io::Json& key : entry["state_keys"].members()) model.state_keys.emplace(key.key(), key.string());
     for (const Size& symbol : ir::symbols_of(ir_of(model.graph))) {

@@ -45,7 +45,7 @@ bool plain(const Invocation& call) {
 }
 
 bool run_annotate(const Invocation& call) {
-  if (call.options.examples.empty()) fail("annotate-input-shapes needs examples; give them in --input");
+  if (call.options.examples.empty()) fail("annotate-input-shapes needs tensors among the examples");
   return annotate_input_shapes(call.graph, call.options.examples);
 }
 

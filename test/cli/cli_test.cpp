@@ -171,9 +171,9 @@ TEST_F(Cli, CompileReplacesOnlyItsOwnHeader) {
 }
 
 TEST_F(Cli, OutputsAreNotWrittenUnderAnotherFormatsName) {
-  EXPECT_EQ(tenfuse("run g.ir -o y.npy"), 1);
-  EXPECT_THAT(err, HasSubstr("written as safetensors"));
-  EXPECT_THAT(scratch.names(), Not(Contains("y.npy")));
+  EXPECT_EQ(tenfuse("run g.ir -o y.csv"), 1);
+  EXPECT_THAT(err, HasSubstr("not written in that format"));
+  EXPECT_THAT(scratch.names(), Not(Contains("y.csv")));
 }
 
 TEST_F(Cli, ATensorThatTheGraphDoesNotTakeMayHaveAnyDtype) {

@@ -7,7 +7,6 @@
 #include <cmath>
 #include <cstring>
 
-#include "codegen/object.h"
 #include "jit/executable.h"
 #include "loops/transform.h"
 #include "loops/walk.h"
@@ -132,12 +131,15 @@ void PlanBuilder::expect_outputs(const std::vector<Tensor>& found, std::int64_t 
 
 void PlanBuilder::expect_same_bits(Backend backend, std::int64_t n) const { expect_outputs(run(backend, n), n); }
 
+jit::CompiledObject PlanBuilder::object() const {
+  return {{{[this](const Target&) { return plan_; }}}, {}, {.targets = {plan_.target}}, {}};
+}
+
 void PlanBuilder::expect_same_bits_from_object(const std::vector<std::int64_t>& values) const {
   const Scratch scratch;
-  const codegen::Object object = codegen::write_object(plan_, "model", nullptr);
-  scratch.write("model.h", codegen::write_header(plan_, "model", object.stack_bytes));
-  const std::string program = link_program(
-      plan_.target, scratch, scratch.write("main.c", kDriver) + " " + scratch.write("model.o", object.bytes));
+  object().save(scratch.path("model.o"));
+  const std::string program =
+      link_program(plan_.target, scratch, scratch.write("main.c", kDriver) + " " + scratch.path("model.o"));
   for (const std::int64_t n : values) {
     const std::vector<Tensor> buffers = new_buffers(n);
     std::string stream;

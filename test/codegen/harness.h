@@ -6,8 +6,7 @@
 #include <vector>
 
 #include "io/scratch.h"
-#include "lower/plan.h"
-#include "tenfuse/compile.h"
+#include "jit/aot/compiled_object.h"
 
 namespace tenfuse::test {
 
@@ -28,6 +27,7 @@ class PlanBuilder {
   void add(const Stmt& body);
 
   const Plan& plan() const { return plan_; }
+  jit::CompiledObject object() const;
 
   /// Expects the interpreter's bits, where every buffer ends at a page that cannot be touched.
   void expect_same_bits(Backend backend, std::int64_t n) const;

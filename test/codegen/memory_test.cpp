@@ -4,7 +4,6 @@
 
 #include "codegen/harness.h"
 #include "codegen/native.h"
-#include "codegen/object.h"
 
 namespace tenfuse::test {
 namespace {
@@ -98,9 +97,10 @@ TEST(Memory, TailsAndLargeLocalsNeedNoLibrary) {
       for (const Size& count : {builder.n(), Size(15)}) add_patterns(builder, dtype, count, target.lanes());
     }
     add_locals(builder, target.lanes());
-    const codegen::Object object = codegen::write_object(builder.plan(), "model", nullptr);
-    EXPECT_EQ(shell(LLVM_TOOLS "/llvm-nm -u " + scratch.write("model.o", object.bytes)), "") << target.triple;
-    EXPECT_THAT(object.stack_bytes, testing::AllOf(testing::Gt(120'000), testing::Lt(150'000))) << target.triple;
+    const jit::CompiledObject object = builder.object();
+    EXPECT_EQ(shell(LLVM_TOOLS "/llvm-nm -u " + scratch.write("model.o", object.in_memory().object)), "")
+        << target.triple;
+    EXPECT_THAT(object.stack_bytes(), testing::AllOf(testing::Gt(120'000), testing::Lt(150'000))) << target.triple;
   }
 }
 

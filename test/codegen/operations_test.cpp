@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "codegen/harness.h"
-#include "codegen/object.h"
 #include "loops/dot.h"
 #include "loops/print.h"
 
@@ -91,13 +90,13 @@ TEST(Operations, ObjectsGiveTheInterpretersBits) {
 
 class ObjectFormat : public testing::TestWithParam<std::pair<const char*, const char*>> {};
 
-TEST_P(ObjectFormat, NoOperationNeedsALibraryOrWritableData) {
+TEST_P(ObjectFormat, NoOperationNeedsALibrary) {
   const Scratch scratch;
-  const Plan plan = all_kernels(Target::named(GetParam().first, GetParam().second)).plan();
-  const std::string path = scratch.write("model.o", codegen::write_object(plan, "model", nullptr).bytes);
+  const PlanBuilder builder = all_kernels(Target::named(GetParam().first, GetParam().second));
+  const std::string path = scratch.write("model.o", builder.object().in_memory().object);
   const std::string symbols = shell(LLVM_TOOLS "/llvm-nm " + path);
   EXPECT_THAT(symbols, testing::ContainsRegex(" T _?model_call\n"));
-  EXPECT_THAT(symbols, testing::Not(testing::ContainsRegex(" [UDBC] ")));
+  EXPECT_THAT(symbols, testing::Not(testing::ContainsRegex(" [UDBCd] ")));
 }
 
 INSTANTIATE_TEST_SUITE_P(

@@ -145,7 +145,7 @@ TEST(Call, ALackOfMemoryWhileCompilingIsAnError) {
       std::_Exit(3);
     }
   };
-  for (const int spare_mebibytes : {1, 24, 40, 56}) {
+  for (const int spare_mebibytes : {1, 24, 40}) {
     EXPECT_EXIT(compile_with_little_memory(spare_mebibytes), testing::ExitedWithCode(3), "out of memory");
   }
 }

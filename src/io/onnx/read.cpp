@@ -123,6 +123,7 @@ Model read_model(const File& file, Access access, const OpTable& table) {
 
   builder.set_place({file.path});
   for (const Array& result : results) graph.add_output(builder.value_of(call("aten::contiguous", result)));
+  for (const auto& output : proto.graph.outputs) model.output_names.push_back(printable(output.name));
   fuse_idioms(model.graph, table);
   ir::verify(graph);
 

@@ -21,11 +21,13 @@ class ArgumentPaths {
 
  private:
   void add(const Json& tree, Path& path);
-  std::vector<std::string> keys_of(const Json& branch) const;
 
   std::optional<Json> named_tuples_;
   std::size_t next_leaf_ = 0;
   std::map<Path, std::size_t> leaves_;
 };
+
+/// For each leaf of a program's result, the keys and indices that lead to it, as in "heads.0"; or "" if none is a key.
+std::vector<std::string> result_names(const std::string& tree, const std::optional<Json>& named_tuples);
 
 }  // namespace tenfuse::io::pt2

@@ -35,6 +35,10 @@ class ProgramReader {
     for (auto& [name, values] : model.state) values = values.dense_copy();
     model.inputs = std::move(inputs_);
     model.argument_names = std::move(argument_names_);
+    const std::vector<std::string> names = result_names(outputs_.tree, module_.find("treespec_namedtuple_fields"));
+    for (std::size_t k = 0; k < std::min(names.size(), outputs_.constants.size()); ++k) {
+      if (outputs_.constants[k].empty()) model.output_names.push_back(names[k]);
+    }
     model.outputs = std::move(outputs_);
     return model;
   }

@@ -23,12 +23,11 @@ std::optional<std::string> input_problem(const Value* input) {
     return fmt::format("input '{}' is on {}; tenfuse compiles for the CPU", input->name(), partial.device);
   if (partial.quantized && !partial.quantization) {
     return fmt::format(
-        "input '{0}' is quantized, with no scale; give '{0}', '{0}.scale' and '{0}.zero_point' in --input",
+        "input '{0}' is quantized, with no scale; give '{0}', '{0}.scale' and '{0}.zero_point' among the examples",
         input->name());
   }
   if (is_incomplete(input)) {
-    return fmt::format("input '{}' has the incomplete type {}; give an example of it in --input", input->name(),
-                       type.str());
+    return fmt::format("input '{}' has the incomplete type {}; give it among the examples", input->name(), type.str());
   }
   return fmt::format("input '{}': expected a tensor, a float, an int or a bool, found {}", input->name(), type.str());
 }
@@ -37,12 +36,12 @@ std::optional<std::string> node_problem(const Node& node, const OpTable& table) 
   if (node.is(ir::kConstant)) {
     const auto* missing = node.output()->constant()->as<ir::MissingTensor>();
     if (!missing) return std::nullopt;
-    return fmt::format("the weight '{}' has no value; give it in --input", missing->key);
+    return fmt::format("the weight '{}' has no value; give it among the examples", missing->key);
   }
   if (!node.blocks().empty()) return std::nullopt;
   if (node.is(ir::kGetAttr)) {
     if (node.output()->type().is_module()) return std::nullopt;
-    return fmt::format("the module's attribute '{}' has no value; give it in --input, a number as a 0-d tensor",
+    return fmt::format("the module's attribute '{}' has no value; give it among the examples, a number as a 0-d tensor",
                        ir::weight_key(node.output()).value_or(*node.attribute("name")->as<std::string>()));
   }
   if (is_any(node, {"prim::CallMethod", "prim::CallFunction"})) {

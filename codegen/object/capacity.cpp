@@ -1,4 +1,4 @@
-#include "codegen/capacity.h"
+#include "codegen/object/capacity.h"
 
 #include <algorithm>
 
@@ -30,7 +30,6 @@ Sizes room_for(const Plan& plan, Sizes sizes) {
 }
 
 Plan with_capacity(Plan plan) {
-  if (plan.block_count == 0 && plan.found_symbols.empty()) return plan;
   std::string name = "capacity";
   while (std::ranges::count(plan.symbols, name, &Size::name) != 0) name += '_';
   plan.symbols.push_back(Size::symbol(name));
@@ -63,6 +62,15 @@ Plan with_capacity(Plan plan) {
   // After it, so that a caller who is refused learns the sizes.
   if (sizing != plan.steps.end()) plan.steps.insert(sizing + 1, checks.begin(), checks.end());
   return plan;
+}
+
+bool has_capacity(const Plan& plan) {
+  bool found = false;
+  for_each_step(plan.steps, [&](const Step& step) {
+    const auto* require = std::get_if<Require>(&step.form);
+    found |= require != nullptr && require->guard.message == kCapacityFault;
+  });
+  return found;
 }
 
 }  // namespace tenfuse::codegen

@@ -15,7 +15,8 @@ class Identifiers {
  public:
   explicit Identifiers(std::set<std::string> taken) : taken_(std::move(taken)) {}
 
-  std::string add(std::string_view name);
+  /// `kind` comes before a name that cannot start an identifier.
+  std::string add(std::string_view name, const std::string& kind = "input");
 
  private:
   std::set<std::string> taken_;

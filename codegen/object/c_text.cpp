@@ -1,4 +1,4 @@
-#include "codegen/c_text.h"
+#include "codegen/object/c_text.h"
 
 #include <fmt/core.h>
 
@@ -31,7 +31,7 @@ bool is_c_identifier(std::string_view text) {
          std::ranges::all_of(text, [](char c) { return is_alphanumeric(c) || c == '_'; });
 }
 
-std::string Identifiers::add(std::string_view name) {
+std::string Identifiers::add(std::string_view name, const std::string& kind) {
   // TorchScript calls the input x "x.1".
   if (name.ends_with(".1")) name.remove_suffix(2);
   std::string stem;
@@ -43,7 +43,7 @@ std::string Identifiers::add(std::string_view name) {
     }
   }
   if (stem.ends_with('_')) stem.pop_back();
-  if (stem.empty() || is_digit(stem[0])) stem.insert(0, stem.empty() ? "input" : "input_");
+  if (stem.empty() || is_digit(stem[0])) stem.insert(0, stem.empty() ? kind : kind + "_");
   if (kReserved.find(" " + stem + " ") != std::string_view::npos || stem.ends_with("_t")) stem += "_value";
   std::string identifier = stem;
   for (int copy = 2; !taken_.insert(identifier).second; ++copy) identifier = fmt::format("{}_{}", stem, copy);
