@@ -52,11 +52,15 @@ class Executable::Loader {
 
   LoadedLaunch load(const Launch& step) {
     const Kernel& kernel = plan_.kernels[step.kernel];
-    if (!failures_.contains(step.kernel)) failures_[step.kernel] = failures_of(kernel);
+    const auto [checks, is_new] = checks_.try_emplace(step.kernel);
+    auto& [failures, bad_index] = checks->second;
+    if (is_new) failures = failures_of(kernel);
+    if (is_new && !failures.empty()) bad_index = BadIndexFinder::of(kernel);
     LoadedLaunch launch{.kernel = into_.kernels_[step.kernel].get(),
                         .name = kernel.name,
                         .origins = step.origins,
-                        .failures = failures_[step.kernel]};
+                        .failures = failures,
+                        .bad_index = bad_index};
     if (kernel.symbols.size() > plan_.symbols.size()) launch.formulas = formulas_in(kernel.symbols);
     codegen::SizeProgram& sizes = launch.formulas ? launch.formulas->program : into_.signature_.program();
     launch.tasks = sizes.add(step.tasks);
@@ -103,7 +107,7 @@ class Executable::Loader {
   const Plan& plan_;
   std::unordered_map<Size, int, SizeHash> positions_;
   int count_ = 0;
-  std::unordered_map<int, std::vector<std::string>> failures_;
+  std::unordered_map<int, std::pair<std::vector<std::string>, std::optional<BadIndexFinder>>> checks_;
   double repeats_ = 1;
 };
 
@@ -168,7 +172,7 @@ class Executable::Frame {
     const int ranges = threads_.worth(tasks, values[launch.work]);
     const auto start = profile_ != nullptr ? Clock::now() : Clock::time_point();
     const std::int32_t status = run_kernel(*launch.kernel, arguments_.data(), values, tasks, threads_, ranges);
-    if (status != 0) fail_check(launch.origins, launch.failures[status - 1]);
+    if (status != 0) report_failure(launch, status, values);
     if (profile_ != nullptr) {
       const std::chrono::duration<double> time = Clock::now() - start;
       StepProfile& timed = profile_->emplace_back(StepProfile{launch.name, {}, launch.kernel->backend()});
@@ -179,6 +183,15 @@ class Executable::Frame {
       timed.most_threads = Threads{kMaxThreads}.worth(tasks, values[launch.work]);
     }
     launch.kernel->account(values[launch.work]);
+  }
+
+  [[noreturn]] void report_failure(const LoadedLaunch& launch, std::int32_t status, const std::int64_t* values) {
+    std::string message = executable_.signature_.size_names().in(launch.failures[status - 1]);
+    if (launch.bad_index) {
+      message += launch.bad_index->describe(*launch.kernel, status, arguments_.data(), values, values[launch.tasks],
+                                            values[launch.work]);
+    }
+    fail_check(launch.origins, message);
   }
 
   void run(const LoadedRepeat& repeat) {
@@ -200,8 +213,9 @@ class Executable::Frame {
 
   void run(const LoadedRequire& require) {
     Evaluated values(require.formulas, *this);
-    if (values.data()[require.value] < 0)
-      fail_at(require.step.place, "{}{}", require.step.guard.message, describe(require.symbols, values.data()));
+    if (values.data()[require.value] >= 0) return;
+    const std::string message = require.step.guard.message + describe(require.symbols, values.data());
+    throw Error(require.step.place, executable_.signature_.size_names().in(message));
   }
 
   void run(const LoadedReserve& reserve) {

@@ -2,6 +2,7 @@
 
 // A plan that is loaded: its code, its weights, and the loop over its steps.
 
+#include "jit/bad_index.h"
 #include "jit/setup.h"
 #include "jit/signature.h"
 
@@ -53,6 +54,7 @@ class Executable {
     std::string name;
     std::vector<Origin> origins;
     std::vector<std::string> failures;
+    std::optional<BadIndexFinder> bad_index;
   };
   struct LoadedRequire {
     Formulas formulas;

@@ -23,7 +23,7 @@ enum class Op : std::uint8_t {
   lt, le, eq, ne,
   select,
   rarely,    // a select whose true side is evaluated only where it is needed
-  checked,   // operands: value, ok; `message`
+  checked,   // operands: value, ok, and perhaps the index and the size that an error shows; `message`
   cases,     // `indices`: the position and then the bounds; operands: the values
   math,      // `function`, in float32 or float64
   parameter, // of a `Combiner`, numbered by `value`; no statement holds one

@@ -39,7 +39,19 @@ void run_call(const TapeCall& call, const Scalar* slots) {
   call.function(pointers.data(), sizes.data());
 }
 
-std::int32_t run(const Tape& tape, Scalar* slots) {
+std::vector<Scalar> slots_for(const Tape& tape, void* const* buffers, const std::int64_t* symbols, std::int64_t begin,
+                              std::int64_t end) {
+  std::vector<Scalar> slots = tape.slots;
+  slots[Tape::kBegin] = Scalar::of_integer(begin);
+  slots[Tape::kEnd] = Scalar::of_integer(end);
+  TapeSlot next = Tape::kFirstPointer;
+  for (int k = 0; k < tape.pointer_count; ++k) slots[next++] = scalar_of_pointer(buffers[k]);
+  for (int k = 0; k < tape.symbol_count; ++k) slots[next++] = Scalar::of_integer(symbols[k]);
+  return slots;
+}
+
+/// `ends_at` hears of each check that fails.
+std::int32_t run(const Tape& tape, Scalar* slots, const std::function<bool(const TapeStep&)>& ends_at = nullptr) {
   std::vector<std::vector<std::byte>> allocations(tape.allocation_count);
   std::int32_t failure = 0;
   const TapeStep* const last = tape.steps.data() + tape.steps.size();
@@ -90,6 +102,7 @@ std::int32_t run(const Tape& tape, Scalar* slots) {
         break;
       case Code::check:
         if (a.bits == 0 && failure == 0) failure = step->extra;
+        if (a.bits == 0 && ends_at && ends_at(*step)) return failure;
         break;
       case Code::call: run_call(tape.calls[step->extra], slots); break;
 
@@ -116,13 +129,20 @@ Interpreter::Interpreter(const Kernel& kernel, MathLibrary math)
 
 std::int32_t Interpreter::operator()(void* const* buffers, const std::int64_t* symbols, std::int64_t begin,
                                      std::int64_t end) const {
-  std::vector<Scalar> slots = tape_->slots;
-  slots[Tape::kBegin] = Scalar::of_integer(begin);
-  slots[Tape::kEnd] = Scalar::of_integer(end);
-  TapeSlot next = Tape::kFirstPointer;
-  for (int k = 0; k < tape_->pointer_count; ++k) slots[next++] = scalar_of_pointer(buffers[k]);
-  for (int k = 0; k < tape_->symbol_count; ++k) slots[next++] = Scalar::of_integer(symbols[k]);
-  return run(*tape_, slots.data());
+  return run(*tape_, slots_for(*tape_, buffers, symbols, begin, end).data());
+}
+
+std::optional<Interpreter::BadIndex> Interpreter::find_bad_index(std::int32_t status, void* const* buffers,
+                                                                 const std::int64_t* symbols, std::int64_t begin,
+                                                                 std::int64_t end) const {
+  std::vector<Scalar> slots = slots_for(*tape_, buffers, symbols, begin, end);
+  std::optional<BadIndex> found;
+  run(*tape_, slots.data(), [&](const TapeStep& check) {
+    if (check.extra == status && check.op == Op::index)
+      found = {slots[check.b].as_integer(), slots[check.c].as_integer()};
+    return check.extra == status;
+  });
+  return found;
 }
 
 std::int32_t Interpreter::operator()(void* const* buffers, const std::int64_t* symbols) const {

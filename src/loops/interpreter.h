@@ -28,6 +28,14 @@ class Interpreter {
   /// Runs all the iterations, of a parallel loop too.
   std::int32_t operator()(void* const* buffers, const std::int64_t* symbols = nullptr) const;
 
+  struct BadIndex {
+    std::int64_t index = 0;
+    std::int64_t size = 0;
+  };
+  /// Runs until the check with this status fails, if it is one of an index.
+  std::optional<BadIndex> find_bad_index(std::int32_t status, void* const* buffers, const std::int64_t* symbols,
+                                         std::int64_t begin, std::int64_t end) const;
+
  private:
   std::shared_ptr<const Tape> tape_;
 };

@@ -252,7 +252,12 @@ class Recorder {
       }
       case Op::checked: {
         const auto position = std::ranges::lower_bound(failures_, expr->message) - failures_.begin();
-        steps().push_back({.code = Code::check, .a = operand(1).slot, .extra = static_cast<int>(position) + 1});
+        steps().push_back({.code = Code::check,
+                           .op = expr->operands.size() > 2 ? Op::index : Op::constant,
+                           .a = operand(1).slot,
+                           .b = operand(2).slot,
+                           .c = operand(3).slot,
+                           .extra = static_cast<int>(position) + 1});
         return {operand(0).slot, depth()};
       }
       case Op::rarely: {

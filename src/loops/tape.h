@@ -35,7 +35,7 @@ struct TapeStep {
     member,
     /// Makes `result` point to a elements of the allocation numbered `extra`.
     allocate,
-    /// Unless a holds, the kernel will return `extra`.
+    /// Unless a holds, the kernel will return `extra`. With `Op::index`, b is the index that it checks and c the size.
     check,
     /// Runs `Tape::calls[extra]`.
     call,

@@ -1,5 +1,6 @@
 #include "ops/indices.h"
 
+#include "loops/walk.h"
 #include "ops/views.h"
 
 namespace tenfuse::ops {
@@ -14,10 +15,12 @@ Indices::Indices(const Call& call, const Buffer& given, Size size, Negative nega
   // A bad index is replaced by 0, which must then exist.
   call.require_le(min(product(given.sizes()), 1), size_, "an index is out of range for a dimension of size 0");
   const Sizes i = axes_for(given.sizes());
-  Expr index = cast(DType::int64, element(given, i));
-  if (negative == Negative::from_the_end) index = select(index < 0, index + size_, index);
+  const Expr stated = cast(DType::int64, element(given, i));
+  const Expr index = negative == Negative::from_the_end ? select(stated < 0, stated + size_, stated) : stated;
   const Expr ok = (index >= 0) & (index < size_);
-  safe_ = pointwise("index", i, call.check(select(ok, index, 0), ok, "an index is out of range"), strides_like(given));
+  Expr safe = call.check(select(ok, index, 0), ok, "an index is out of range");
+  if (safe->op == Op::checked) safe = with_children(safe, {safe->operands[0], ok, stated, Expr(size_)}, {});
+  safe_ = pointwise("index", i, safe, strides_like(given));
 }
 
 namespace {
