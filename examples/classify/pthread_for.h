@@ -1,6 +1,6 @@
 /* A parallel-for on POSIX threads, in the form that a compiled model takes.
  *
- * It starts threads for each loop, which is short to read. A pool that keeps them is quicker for small models. */
+ * It starts threads for each loop, which is short to read. ../generate/pool.h keeps them, and is quicker. */
 #ifndef PTHREAD_FOR_H
 #define PTHREAD_FOR_H
 
