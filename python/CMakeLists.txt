@@ -1,7 +1,7 @@
 # The extension module. In the build tree it joins links to the package's sources, so that
 # PYTHONPATH=BUILD/python is enough to use it, the torch.compile entry point included.
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 
 function(tenfuse_find_python_package variable name)
   execute_process(
@@ -18,7 +18,8 @@ tenfuse_find_python_package(tvm_ffi_package tvm_ffi)
 find_path(TENFUSE_DLPACK_INCLUDE dlpack/dlpack.h PATHS "${tvm_ffi_package}/include" NO_DEFAULT_PATH NO_CACHE REQUIRED)
 
 file(GLOB sources CONFIGURE_DEPENDS src/*.cpp)
-nanobind_add_module(tenfuse_python NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tenfuse ${sources})
+# nanobind has the stable ABI from Python 3.12 on, so one wheel serves all those, and another 3.11.
+nanobind_add_module(tenfuse_python STABLE_ABI NOMINSIZE NB_SUPPRESS_WARNINGS NB_DOMAIN tenfuse ${sources})
 target_include_directories(tenfuse_python SYSTEM PRIVATE "${TENFUSE_DLPACK_INCLUDE}")
 target_link_libraries(tenfuse_python PRIVATE tenfuse tenfuse_settings)
 target_compile_definitions(tenfuse_python PRIVATE TENFUSE_VERSION="${PROJECT_VERSION}")
@@ -44,4 +45,4 @@ endforeach()
 file(CREATE_LINK "${PROJECT_BINARY_DIR}/tenfuse" "${package}/tenfuse" SYMBOLIC)
 set(metadata "${package}-${PROJECT_VERSION}.dist-info")
 file(WRITE "${metadata}/METADATA" "Metadata-Version: 2.1\nName: tenfuse\nVersion: ${PROJECT_VERSION}\n")
-file(WRITE "${metadata}/entry_points.txt" "[torch_dynamo_backends]\ntenfuse = tenfuse._backend:backend\n")
+file(WRITE "${metadata}/entry_points.txt" "[torch_dynamo_backends]\ntenfuse = tenfuse._versions:backend\n")

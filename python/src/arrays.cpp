@@ -95,9 +95,9 @@ nb::object array_of(const TensorView& view, nb::handle owner) {
 
 const DLPackExchangeAPI* exchange_of(PyTypeObject* type) {
   static PyObject* const kAttribute = PyUnicode_InternFromString("__dlpack_c_exchange_api__");
-  PyObject* capsule = _PyType_Lookup(type, kAttribute);
-  if (capsule == nullptr || !PyCapsule_CheckExact(capsule)) return nullptr;
-  const auto* api = static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule, "dlpack_exchange_api"));
+  const nb::object capsule = nb::getattr(nb::handle(type), kAttribute, nb::none());
+  if (!PyCapsule_CheckExact(capsule.ptr())) return nullptr;
+  const auto* api = static_cast<const DLPackExchangeAPI*>(PyCapsule_GetPointer(capsule.ptr(), "dlpack_exchange_api"));
   if (api == nullptr) throw nb::python_error();
   const bool is_usable = api->header.version.major == DLPACK_MAJOR_VERSION && api->dltensor_from_py_object_no_sync;
   return is_usable ? api : nullptr;

@@ -6,6 +6,7 @@
 #include <nanobind/stl/vector.h>
 
 #include "tenfuse/interrupt.h"
+#include "tenfuse/passes.h"
 
 namespace tenfuse::python {
 
@@ -21,8 +22,12 @@ class Unlocked {
   nb::gil_scoped_release released_;
 };
 
+/// From "int8", "int4" or None.
+Quantize format_named(nb::handle name);
+
 void bind_tensor(nb::module_& module);
 void bind_graph(nb::module_& module);
+void bind_objects(nb::module_& module);
 void bind_importer(nb::module_& module);
 void bind_function(nb::module_& module);
 

@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "arrays.h"
+#include "tenfuse/progress.h"
 #include "torch.h"
 
 namespace tenfuse::python {
@@ -54,9 +55,13 @@ std::optional<TensorView> view_number(PyObject* object, const TensorType& type, 
   return TensorView{&number, type.dtype};
 }
 
-int thread_count() {
-  const Torch* torch = Torch::loaded();
-  return torch != nullptr ? torch->thread_count() : 0;
+/// 0 for None.
+int thread_limit(nb::handle count) {
+  constexpr int kMostThreads = 1024;
+  int limit = 0;
+  if (count.is_none() || (nb::try_cast(count, limit, false) && limit >= 1 && limit <= kMostThreads)) return limit;
+  throw nb::value_error(
+      (std::string("threads must be from 1 to 1024, or None, not ") + nb::repr(count).c_str()).c_str());
 }
 
 Backend backend_named(const std::string& name) {
@@ -68,7 +73,8 @@ Backend backend_named(const std::string& name) {
 }
 
 CompiledGraph compile_unlocked(const Graph& graph, const std::string& tier, bool exact) {
-  const CompileOptions options{.backend = backend_named(tier), .pass_options = {.exact = exact}};
+  const CompileOptions options{
+      .backend = backend_named(tier), .pass_options = {.exact = exact}, .progress = terminal_progress()};
   const Unlocked unlocked;
   return compile(graph, options);
 }
@@ -145,6 +151,9 @@ class Function {
     return compiled_;
   }
 
+  std::optional<int> threads() const { return threads_ > 0 ? std::optional(threads_) : std::nullopt; }
+  void set_threads(nb::handle count) { threads_ = thread_limit(count); }
+
   bool takes(Objects arguments) const {
     return std::ssize(arguments) == arity_ && std::ranges::all_of(frozen_, [&](const Frozen& each) {
              return each.position < arguments.size() && arguments[each.position] == each.object.ptr() &&
@@ -193,6 +202,11 @@ class Function {
     nb::object key;
   };
 
+  int thread_count() const {
+    const Torch* torch = Torch::loaded();
+    return threads_ > 0 || torch == nullptr ? threads_ : torch->thread_count();
+  }
+
   /// The estimate of the work does not know a dynamic graph's sizes, so large inputs count too.
   bool is_heavy(std::span<const TensorView> inputs) const {
     double cycles = work_;
@@ -232,7 +246,7 @@ class Function {
       const nb::gil_scoped_release unlocked;
       compiled_.call_views(inputs, outputs.span(), threads);
     } else {
-      compiled_.call_views(inputs, outputs.span());
+      compiled_.call_views(inputs, outputs.span(), threads_);
     }
     const DLPackExchangeAPI* exchange = borrower.exchange();
     if (exchange == nullptr && !borrower.saw_other_arrays()) exchange = usual_exchange_;
@@ -249,12 +263,12 @@ class Function {
       std::optional<nb::gil_scoped_release> unlocked;
     } call{torch, compiled_.outputs().size(), is_heavy(inputs)};
     if (!call.results) throw nb::python_error();
-    const int threads = call.is_heavy ? thread_count() : 0;
+    const int threads = call.is_heavy ? thread_count() : threads_;
     if (call.is_heavy && call.count == 0) call.unlocked.emplace();
     const auto allocate = [&call](std::size_t k, const TensorView& wanted) {
       nb::object tensor;
       void* data = allocate_tensor(call.torch, wanted, tensor);
-      PyTuple_SET_ITEM(call.results.ptr(), k, tensor.release().ptr());
+      PyTuple_SetItem(call.results.ptr(), k, tensor.release().ptr());
       if (call.is_heavy && k + 1 == call.count) call.unlocked.emplace();
       return data;
     };
@@ -279,7 +293,7 @@ class Function {
       if (!tuple) throw nb::python_error();
       while (taken < outputs.size()) {
         const std::size_t i = taken++;
-        PyTuple_SET_ITEM(tuple.ptr(), i, adopt_output(outputs[i], exchange).release().ptr());
+        PyTuple_SetItem(tuple.ptr(), i, adopt_output(outputs[i], exchange).release().ptr());
       }
       return returns_ == Returns::list ? nb::list(tuple) : tuple;
     } catch (...) {
@@ -296,12 +310,32 @@ class Function {
   bool is_region_ = false;
   bool is_released_ = false;
   int arity_ = -1;
+  int threads_ = 0;
   Returns returns_ = Returns::tuple;
   const DLPackExchangeAPI* usual_exchange_ = nullptr;
 };
 
-Function::Objects items_of(nb::handle tuple) {
-  return {&PyTuple_GET_ITEM(tuple.ptr(), 0), static_cast<std::size_t>(PyTuple_GET_SIZE(tuple.ptr()))};
+/// Borrowed. The stable ABI hides a tuple's own array.
+class TupleItems {
+ public:
+  explicit TupleItems(nb::handle tuple) : items_(PyTuple_Size(tuple.ptr())) {
+    for (Py_ssize_t k = 0; k < std::ssize(get()); ++k) items_.span()[k] = PyTuple_GetItem(tuple.ptr(), k);
+  }
+  Function::Objects get() { return items_.span(); }
+
+ private:
+  SmallArray<PyObject*> items_;
+};
+
+/// Those of the inputs and those of the outputs, as text.
+nb::tuple types_of(const Function& function) {
+  const CompiledGraph& compiled = function.compiled();
+  nb::list inputs;
+  nb::list outputs;
+  for (const InputInfo& input : compiled.inputs())
+    inputs.append(input.value ? "int" : compiled.with_size_names(input.type.str()));
+  for (const TensorType& output : compiled.outputs()) outputs.append(compiled.with_size_names(output.str()));
+  return nb::make_tuple(inputs, outputs);
 }
 
 /// Sets Python's error as nanobind would have, had the exception come from one of its functions.
@@ -317,8 +351,9 @@ PyObject* call_or_redirect(PyObject* self, PyObject* arguments, PyObject* keywor
   try {
     if (!nb::inst_ready(self)) throw nb::type_error("this object was not initialised");
     const Function& function = *nb::inst_ptr<Function>(self);
-    if ((keywords == nullptr || PyDict_GET_SIZE(keywords) == 0) && function.takes(items_of(arguments))) {
-      return function.run(self, items_of(arguments)).release().ptr();
+    TupleItems items(arguments);
+    if ((keywords == nullptr || PyDict_Size(keywords) == 0) && function.takes(items.get())) {
+      return function.run(self, items.get()).release().ptr();
     }
     return PyObject_Call(nb::getattr(self, "_redirect").ptr(), arguments, keywords);
   } catch (...) {
@@ -343,6 +378,8 @@ void bind_function(nb::module_& module) {
       .value("LIST", Returns::list)
       .value("NESTED", Returns::nested);
 
+  module.def("check_threads", thread_limit, "threads"_a.none());
+
   static const PyType_Slot kSlots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}};
   nb::class_<Function>(module, "Function", nb::type_slots(kSlots))
       .def(nb::init<const Graph&, const std::string&, bool>(), "graph"_a, "tier"_a, "exact"_a)
@@ -362,14 +399,17 @@ void bind_function(nb::module_& module) {
                inputs.append(nb::make_tuple(input.name, input.written, input.needs_own_strides));
              return inputs;
            })
+      .def("_types", types_of)
+      .def_prop_rw("threads", &Function::threads, &Function::set_threads, nb::for_setter("count"_a.none()),
+                   "The most that a call uses. None follows `torch.set_num_threads`, or else takes every core.")
       .def("_gives_floats",
            [](const Function& self) {
              return std::ranges::any_of(self.compiled().outputs(), is_float, &TensorType::dtype);
            })
       .def("_run", [](nb::pointer_and_handle<Function> self,
-                      const nb::tuple& arguments) { return self.p->run(self.h, items_of(arguments)); })
+                      const nb::tuple& arguments) { return self.p->run(self.h, TupleItems(arguments).get()); })
       .def("_profile",
-           [](const Function& self, const nb::tuple& arguments) { return self.profile(items_of(arguments)); })
+           [](const Function& self, const nb::tuple& arguments) { return self.profile(TupleItems(arguments).get()); })
       .def(
           "wait_for_final_tier",
           [](const Function& self) {

@@ -2,8 +2,8 @@
 #include <nanobind/stl/map.h>
 
 #include "arrays.h"
-#include "tenfuse/aot.h"
 #include "tenfuse/module.h"
+#include "tenfuse/progress.h"
 
 namespace tenfuse::python {
 namespace {
@@ -22,15 +22,6 @@ ShowStage stage_named(const std::string& name) {
     known += "'" + word + "', ";
   }
   throw nb::value_error(("the stage must be one of " + known + "not '" + name + "'").c_str());
-}
-
-Quantize format_named(nb::handle name) {
-  if (name.is_none()) return Quantize::none;
-  for (const auto& [word, format] : kQuantizeFormats) {
-    if (name.equal(nb::str(word.c_str()))) return format;
-  }
-  throw nb::value_error(
-      (std::string("quantize must be 'int8', 'int4' or None, not ") + nb::repr(name).c_str()).c_str());
 }
 
 std::string show_stage(const Graph& graph, const std::string& stage, const std::string& triple, const std::string& cpu,
@@ -76,6 +67,7 @@ void bind_model(nb::module_& module) {
       .def_rw("inputs", &Model::inputs)
       .def_rw("argument_names", &Model::argument_names)
       .def_rw("outputs", &Model::outputs)
+      .def_rw("output_names", &Model::output_names)
       .def_rw("exact", &Model::exact)
       .def_rw("notes", &Model::notes)
       .def("key_of", [](const Model& self, const std::string& name) { return self.key_of(name); });
@@ -88,7 +80,8 @@ void bind_model(nb::module_& module) {
   module.def(
       "link_models",
       [](Models models, bool exact, nb::handle quantize) {
-        const CompileOptions options{.pass_options = {.exact = exact}, .quantize = format_named(quantize)};
+        const CompileOptions options{
+            .pass_options = {.exact = exact}, .progress = terminal_progress(), .quantize = format_named(quantize)};
         const Unlocked unlocked;
         link_models(models, options);
         return models;
@@ -107,6 +100,15 @@ void bind_model(nb::module_& module) {
 }
 
 }  // namespace
+
+Quantize format_named(nb::handle name) {
+  if (name.is_none()) return Quantize::none;
+  for (const auto& [word, format] : kQuantizeFormats) {
+    if (name.equal(nb::str(word.c_str()))) return format;
+  }
+  throw nb::value_error(
+      (std::string("quantize must be 'int8', 'int4' or None, not ") + nb::repr(name).c_str()).c_str());
+}
 
 void bind_graph(nb::module_& module) {
   nb::class_<Graph>(module, "Graph", "A graph of PyTorch ops. No method changes it.")
@@ -133,16 +135,6 @@ void bind_graph(nb::module_& module) {
       .def("show", show_stage, "stage"_a = "loops", nb::kw_only(), "target"_a = "", "cpu"_a = "",
            "quantize"_a = nb::none(),
            "What the compiler makes of the graph, at a stage such as 'fusion', 'loops' or 'asm'.")
-      .def(
-          "save_object",
-          [](const Graph& self, const Path& path, const std::string& name, const std::string& triple,
-             const std::string& cpu, nb::handle quantize) {
-            const CompileOptions options{.quantize = format_named(quantize)};
-            const Unlocked unlocked;
-            compile_object(self, name, Target::named(triple, cpu), options).save(path);
-          },
-          "path"_a, nb::kw_only(), "name"_a = "model", "target"_a = "", "cpu"_a = "", "quantize"_a = nb::none(),
-          "Compiles ahead of time to an object file, and writes its C header beside it.")
       .def("__getstate__",
            [](const Graph& self) {
              return nb::make_tuple(kPickleVersion, self.str(kLargeByKey), self.weights(kLargeByKey));

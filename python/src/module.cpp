@@ -5,6 +5,7 @@
 #include "bindings.h"
 #include "tenfuse/cache.h"
 #include "tenfuse/error.h"
+#include "tenfuse/progress.h"
 
 namespace tenfuse::python {
 namespace {
@@ -46,8 +47,14 @@ NB_MODULE(_core, module) {
       nb::steal(PyErr_NewException("tenfuse._core.SymbolicSizeError", error.ptr(), nullptr));
   const nb::exception<tenfuse::InternalError> internal_error(module, "InternalError", error);
   module.def("clear_cache", &tenfuse::clear_cache);
+  module.def("showing_stage", [](const std::string& stage, const nb::callable& work) {
+    const tenfuse::ProgressHandler progress = tenfuse::terminal_progress(0);
+    if (progress) progress(stage, 0, 1);
+    return work();
+  });
   bind_tensor(module);
   bind_graph(module);
+  bind_objects(module);
   bind_importer(module);
   bind_function(module);
 }

@@ -14,7 +14,7 @@ bool truth_of(PyObject* result) {
 nb::object tuple_of(const std::int64_t* numbers, int count) {
   nb::object tuple = nb::steal(PyTuple_New(count));
   if (!tuple) throw nb::python_error();
-  for (int k = 0; k < count; ++k) PyTuple_SET_ITEM(tuple.ptr(), k, nb::int_(numbers[k]).release().ptr());
+  for (int k = 0; k < count; ++k) PyTuple_SetItem(tuple.ptr(), k, nb::int_(numbers[k]).release().ptr());
   return tuple;
 }
 
@@ -32,6 +32,8 @@ Torch::Torch(const nb::object& torch)
       requires_grad_(interned("requires_grad")),
       version_(interned("_version")),
       current_level_(interned("_current_level")) {
+  // Every call asks, so a PyTorch that cannot answer is found out here.
+  has_mode();
   for (std::size_t k = 0; k < dtypes_.size(); ++k)
     dtypes_[k] = torch.attr(std::string(name_of(static_cast<DType>(k))).c_str());
 }
@@ -42,11 +44,16 @@ const Torch* Torch::loaded() {
   static PyObject* const kName = interned("torch").release().ptr();
   if (known != nullptr) return known;
   const nb::object torch = nb::steal(PyImport_GetModule(kName));
-  if (torch && nb::hasattr(torch, "autograd")) known = new Torch(torch);
-  return known;
+  if (!torch || !nb::hasattr(torch, "autograd")) return nullptr;
+  try {
+    return known = new Torch(torch);
+  } catch (const nb::python_error& error) {
+    nb::module_::import_("tenfuse._versions").attr("blame")(error.value());
+    throw;
+  }
 }
 
-bool Torch::is_negated(nb::handle tensor) const { return truth_of(PyObject_CallOneArg(is_neg_.ptr(), tensor.ptr())); }
+bool Torch::is_negated(nb::handle tensor) const { return truth_of(is_neg_(tensor).release().ptr()); }
 
 bool Torch::requires_grad(nb::handle tensor) const {
   return truth_of(PyObject_GetAttr(tensor.ptr(), requires_grad_.ptr()));

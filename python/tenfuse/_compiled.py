@@ -1,6 +1,7 @@
 """A whole graph as a Python callable."""
 
 import dataclasses
+import itertools
 import json
 import os
 from collections import OrderedDict
@@ -11,6 +12,7 @@ from typing import Any
 
 from tenfuse import _core
 from tenfuse._core import Error, Graph, Returns
+from tenfuse._report import QuantizedWeight, Report, median_kernels
 from tenfuse._tree import Branch, Leaf, Tree, from_archive, to_archive
 
 PICKLE_VERSION = 1
@@ -192,6 +194,32 @@ class Compiled(_core.Function):
         """Writes the graph, the weights and the present state, for `tenfuse.load`."""
         _core.save_models(path, _core.link_models({"": self._to_save()}))
 
+    def save_object(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """As `Graph.save_object`, with the names of the model's results."""
+        _core.save_object({"": self._to_save()}, path, **options)
+
+    def profile(self, /, *args: Any, **kwargs: Any) -> Report:
+        """Times each kernel of a call with these arguments, on LLVM's code. Inputs and state stay as they are."""
+        self.wait_for_final_tier()
+        compiled, kwargs = self._with_threads_of(kwargs)
+        leaves = self._leaves(args, kwargs)
+        weights = _core.quantized_weights_of(self._model.graph)
+        quantized = tuple(QuantizedWeight(name, form, tuple(sizes)) for name, form, sizes in weights)
+        return Report(1, median_kernels(lambda: compiled._profile(leaves)), (), quantized)
+
+    def __repr__(self) -> str:
+        return f"<tenfuse.Compiled {self._describe()}>"
+
+    def _describe(self) -> str:
+        input_types, output_types = self._types()
+        inputs = [
+            f"{name}: {each}" for name, each in zip(self._names, input_types, strict=True) if name not in self._places
+        ]
+        names = itertools.chain(self._model.output_names, itertools.repeat(""))
+        outputs = [f"{name}: {each}" if name else each for name, each in zip(names, output_types, strict=False)]
+        result = outputs[0] if outputs == output_types[:1] and outputs else f"({', '.join(outputs)})"
+        return f"({', '.join(inputs)}) -> {result}"
+
     def _to_save(self) -> _core.Model:
         model = _core.Model(self._model)
         model.state = {name: _core.Tensor.borrow(values, name) for name, values in self.state.items()}
@@ -199,23 +227,51 @@ class Compiled(_core.Function):
             self._signature.store_in(model)
         return model
 
-    def _redirect(self, /, *args: Any, **kwargs: Any) -> Any:
-        signature = self._signature
-        if not signature:
-            signature = Signature({name: Leaf() for name in self._names if name not in self._places}, {}, Leaf())
-        leaves, forms = signature.flatten(args, kwargs)
+    def _call_signature(self) -> Signature:
+        return self._signature or Signature(
+            {name: Leaf() for name in self._names if name not in self._places}, {}, Leaf()
+        )
+
+    def _leaves(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, ...]:
+        leaves, forms = self._call_signature().flatten(args, kwargs)
         if forms:
             raise Error(f"{forms[0]}, unlike in the example; compile the model with an example like this call")
-        return self._run(leaves)
+        return leaves
+
+    def _is_given_threads(self, kwargs: dict[str, Any] | None) -> bool:
+        """The keyword is ours unless the model has such an argument."""
+        if not kwargs or "threads" not in kwargs:
+            return False
+        signature = self._call_signature()
+        return "threads" not in signature.positional | signature.keyword
+
+    def _with_threads_of(self, kwargs: dict[str, Any]) -> tuple["Compiled", dict[str, Any]]:
+        """What runs a call with these keywords, and those of them that are the model's."""
+        if not self._is_given_threads(kwargs):
+            return self, kwargs
+        other = self._on(self._places_by_key())
+        other.threads = kwargs["threads"]
+        return other, {name: value for name, value in kwargs.items() if name != "threads"}
+
+    def _places_by_key(self) -> Places:
+        return {self._model.key_of(name): place for name, place in self._places.items()}
+
+    def _redirect(self, /, *args: Any, **kwargs: Any) -> Any:
+        compiled, kwargs = self._with_threads_of(kwargs)
+        return self._run(self._leaves(args, kwargs)) if compiled is self else compiled(*args, **kwargs)
 
     def _recover(self, error: Exception, args: tuple[Any, ...], kwargs: dict[str, Any] | None) -> Any:
-        if not isinstance(error, Error) or not self._trace_again or isinstance(error, _ModeError):
+        is_final = isinstance(error, _ModeError) or self._is_given_threads(kwargs)
+        if not isinstance(error, Error) or not self._trace_again or is_final:
             raise error
         other = self._trace_again(error, args, kwargs or {})
-        own = {self._model.key_of(name): place for name, place in self._places.items()}
+        own = self._places_by_key()
         if not own.keys() >= stored_state(other._model).keys():
             raise Error(f"{error}. For such a call, the model would change buffers that it did not for the example")
-        return (other._on(own) if own else other)(*args, **(kwargs or {}))
+        if own or self.threads:
+            other = other._on(own)
+            other.threads = self.threads
+        return other(*args, **(kwargs or {}))
 
     def _check_modes(self, inputs: list[Any]) -> None:
         import torch

@@ -1,6 +1,5 @@
 """`tenfuse.explain`."""
 
-import statistics
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,9 +7,7 @@ import torch
 
 from tenfuse._backend import compile_graph
 from tenfuse._region import Options, Region
-from tenfuse._report import Fallback, Kernel, QuantizedWeight, Report
-
-_ROUNDS = 7
+from tenfuse._report import Fallback, Kernel, QuantizedWeight, Report, median_kernels
 
 
 def explain_model(model: Callable[..., Any], inputs: tuple[Any, ...], freeze: bool, quantize: str | None) -> Report:
@@ -23,9 +20,7 @@ def explain_model(model: Callable[..., Any], inputs: tuple[Any, ...], freeze: bo
 
     def timed(region: Region, call: Callable[..., Any]) -> Callable[..., Any]:
         def run(*args: Any) -> Any:
-            rounds = [region.variant(args)._profile(args) for _ in range(_ROUNDS)]
-            for samples in zip(*rounds, strict=True):
-                kernels.append(Kernel(tuple(samples[0][0]), statistics.median(seconds for _, seconds in samples)))
+            kernels.extend(median_kernels(lambda: region.variant(args)._profile(args)))
             names = {node.name: keys.get(id(each), node.name) for node, each in zip(region.inputs, args, strict=True)}
             for name, form, sizes in region.variant(args).quantized:
                 quantized.append(

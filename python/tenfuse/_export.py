@@ -21,6 +21,7 @@ from tenfuse._core import Error
 from tenfuse._fx import Identity, example_of
 from tenfuse._program import ProgramReader, shape_env_of
 from tenfuse._python_state import Snapshot, refuse_carried_state
+from tenfuse._versions import using_pytorch
 
 
 def compile_model(
@@ -64,11 +65,12 @@ def read_exported(program: ExportedProgram) -> tuple[_core.Model, Signature | No
     return reader.model, reader.signature
 
 
+@using_pytorch()
 def read_traced(
     module: torch.nn.Module, examples: Any, stand_ins: Any, shapes: Any, known: Mapping[Identity, _core.Tensor]
 ) -> tuple[ProgramReader, Signature]:
     with torch.no_grad():
-        traced = capture(module, stand_ins[0], stand_ins[1], shapes)
+        traced = _core.showing_stage("exporting the model", lambda: capture(module, stand_ins[0], stand_ins[1], shapes))
         reader = ProgramReader(traced.program, traced.conditions, traced.depends_on_strides, known)
         if traced.changed:
             refuse_carried_state(module, examples[0], examples[1], list(reader.state.values()), traced.changed)

@@ -94,6 +94,15 @@ def _formula(expression: Any) -> str:
     return str(sympy.srepr(expression))
 
 
+def _name_of(symbol: Any, shapes: Any) -> str:
+    """`s41_length` for a `Dim("length")`. Errors show the end, and the start keeps it apart from loops' variables."""
+    for source in shapes.var_to_sources.get(symbol, ()) if shapes else ():
+        label = shapes.source_name_to_debug_name.get(source.name, "")
+        if label.isascii() and label.isidentifier():
+            return f"{symbol.name}_{label}"
+    return str(symbol.name)
+
+
 def _range_of(symbols: dict[str, tuple[Any, Any]], name: str) -> tuple[int, int]:
     symbol, shapes = symbols[name]
     bounds = shapes.var_to_range.get(symbol)
@@ -132,8 +141,12 @@ class Reader:
         self._wrappers: dict[Node, tuple[str, torch.Tensor]] = {}
 
     def formula(self, expression: Any, shapes: Any) -> str:
-        self._symbols.update({symbol.name: (symbol, shapes) for symbol in expression.free_symbols})
-        return _formula(expression)
+        text = _formula(expression)
+        for symbol in expression.free_symbols:
+            name = _name_of(symbol, shapes)
+            self._symbols[name] = symbol, shapes
+            text = text.replace(f"'{symbol.name}'", f"'{name}'")
+        return text
 
     def size(self, size: int | torch.SymInt) -> Any:
         if isinstance(size, int):

@@ -10,6 +10,7 @@ from typing import Any
 from tenfuse import _core
 from tenfuse._compiled import Compiled, Signature, copied, linked, stored_state
 from tenfuse._core import Error
+from tenfuse._versions import using_pytorch
 
 Source = tuple[_core.Model, Signature | None]
 
@@ -29,6 +30,7 @@ class Module:
         quantize: str | None = None,
         mmap: bool = False,
         accept_rounded: bool = False,
+        threads: int | None = None,
     ) -> None:
         """Each entry point is an `ExportedProgram`, or the path of a file with one graph."""
         if (
@@ -37,9 +39,11 @@ class Module:
             or not all(name and isinstance(name, str) for name in entries)
         ):
             raise TypeError("expected a dict of entry points by their names, such as {'step': exported}")
+        _core.check_threads(threads)
         self._start(
             {name: _source(each, mmap, accept_rounded) for name, each in entries.items()}, tier, exact, quantize
         )
+        self.threads = threads
 
     @staticmethod
     def _of(sources: Mapping[str, Source], tier: str, exact: bool, quantize: str | None) -> "Module":
@@ -69,6 +73,21 @@ class Module:
     def __dir__(self) -> list[str]:
         return [*super().__dir__(), *self._entries]
 
+    def __repr__(self) -> str:
+        return (
+            "<tenfuse.Module" + "".join(f"\n  {name}{each._describe()}" for name, each in self._entries.items()) + ">"
+        )
+
+    @property
+    def threads(self) -> int | None:
+        """The most that a call uses. Setting it sets that of each entry point."""
+        return next(iter(self._entries.values())).threads
+
+    @threads.setter
+    def threads(self, count: int | None) -> None:
+        for each in self._entries.values():
+            each.threads = count
+
     @property
     def state(self) -> Mapping[str, Any]:
         """The buffers that calls change, by name. `torch.from_dlpack` or NumPy's gives a view of one."""
@@ -90,6 +109,10 @@ class Module:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes the graphs, the weights and the present state, for `tenfuse.load`."""
         _core.save_models(path, _core.link_models({name: each._to_save() for name, each in self._entries.items()}))
+
+    def save_object(self, path: str | os.PathLike[str], **options: Any) -> None:
+        """Compiles the entry points and the present state into one object file, with `Graph.save_object`'s options."""
+        _core.save_object({name: each._to_save() for name, each in self._entries.items()}, path, **options)
 
     def wait_for_final_tier(self) -> None:
         for each in self._entries.values():
@@ -115,9 +138,10 @@ def _source(entry: Any, mmap: bool, accept_rounded: bool) -> Source:
         return model, Signature.stored_in(model)
     if type(entry).__name__ != "ExportedProgram":
         raise TypeError(f"expected an ExportedProgram or a file's path, not {type(entry).__name__}")
-    from tenfuse._export import read_exported
+    with using_pytorch():
+        from tenfuse._export import read_exported
 
-    return read_exported(entry)
+        return read_exported(entry)
 
 
 def compile_exported(program: Any, tier: str, exact: bool, quantize: str | None) -> Compiled:
@@ -133,6 +157,7 @@ def load(
     quantize: str | None = None,
     mmap: bool = False,
     accept_rounded: bool = False,
+    threads: int | None = None,
 ) -> Any:
     """Compiles an archive of `torch.export.save`, a file of IR text, or what `save` wrote. It needs no PyTorch.
 
@@ -142,8 +167,10 @@ def load(
     """
     if not isinstance(path, str | os.PathLike):
         raise TypeError(f"expected a file's path, not {type(path).__name__}; tenfuse.compile takes a module")
+    _core.check_threads(threads)
     models = _core.load_models(path, mmap, accept_rounded)
     module = Module._of(
         {name: (model, Signature.stored_in(model)) for name, model in models.items()}, tier, exact, quantize
     )
+    module.threads = threads
     return module[""] if list(module) == [""] else module

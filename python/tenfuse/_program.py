@@ -13,7 +13,7 @@ from tenfuse import _core
 from tenfuse._compiled import Signature
 from tenfuse._core import Error
 from tenfuse._fx import Identity, Reader
-from tenfuse._tree import Constant, Leaf, Tree, from_spec
+from tenfuse._tree import Constant, Leaf, Tree, from_spec, leaf_names
 
 _WEIGHTS = (InputKind.PARAMETER, InputKind.BUFFER, InputKind.CONSTANT_TENSOR)
 _INPUTS = (*_WEIGHTS, InputKind.USER_INPUT)
@@ -65,6 +65,7 @@ class ProgramReader(Reader):
         arguments, result = from_spec(call.in_spec, iter(inputs)), from_spec(call.out_spec, iter(results))
         stored[_core.RANDOM_STATE] = torch.tensor([self.seed, 0])
         self.state = {key: stored[key].detach() for key in map(self.model.key_of, self.model.state)}
+        self.model.output_names = [name.encode(errors="replace").decode() for name in leaf_names(result)]
         self.signature = Signature.of(arguments, list(call.forward_arg_names or []), result)
 
     def _add_inputs(self, stored: dict[str, Any]) -> list[Tree]:

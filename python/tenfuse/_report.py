@@ -1,6 +1,10 @@
-"""What `explain` returns."""
+"""What `explain` and `profile` return."""
 
+import statistics
+from collections.abc import Callable
 from dataclasses import dataclass
+
+_ROUNDS = 7
 
 
 @dataclass(frozen=True)
@@ -9,6 +13,14 @@ class Kernel:
 
     ops: tuple[str, ...]
     seconds: float
+
+
+def median_kernels(profile: Callable[[], list[tuple[list[str], float]]]) -> tuple[Kernel, ...]:
+    """`profile` makes one call, and gives the ops and the seconds of each step."""
+    return tuple(
+        Kernel(tuple(samples[0][0]), statistics.median(seconds for _, seconds in samples))
+        for samples in zip(*(profile() for _ in range(_ROUNDS)), strict=True)
+    )
 
 
 @dataclass(frozen=True)

@@ -61,6 +61,12 @@ class Branch:
             self.context[1] if self.kind is defaultdict else self.context if self.kind in (dict, OrderedDict) else None
         )
 
+    def keys(self) -> list[Any] | None:
+        """Those of a dict, or the fields of a class."""
+        if self.kind is namedtuple:
+            return list(self.context._fields)
+        return self.dict_keys() or _fields_in(self.context, len(self.children))
+
     def has_order(self) -> bool:
         """Whether a dict within it could come in another order."""
         return len(self.dict_keys() or ()) > 1 or any(
@@ -100,6 +106,22 @@ class Branch:
 
 
 Tree = Leaf | Constant | Branch
+
+
+def leaf_names(tree: Tree, path: str = "", has_key: bool = False) -> Iterator[str]:
+    """For each leaf, the keys and indices that lead to it, as in "heads.0"; or "" if none is a key."""
+    if isinstance(tree, Leaf):
+        yield path if has_key else ""
+    elif isinstance(tree, Branch):
+        keys = tree.keys()
+        for key, child in zip(keys or range(len(tree.children)), tree.children, strict=True):
+            yield from leaf_names(child, f"{path}.{key}" if path else str(key), has_key or bool(keys))
+
+
+def _fields_in(context: Any, count: int) -> list[Any] | None:
+    """A class's context is mostly its fields, or begins with them."""
+    fields = context[0] if isinstance(context, list) and context and isinstance(context[0], list) else context
+    return fields if isinstance(fields, list) and len(fields) == count else None
 
 
 def _registered(kind: Any) -> Any:
@@ -173,6 +195,5 @@ def _from_json(node: dict[str, Any], leaves: Iterator[Tree]) -> Tree:
     if pytree and (kind := pytree.SERIALIZED_TYPE_TO_PYTHON_TYPE.get(node["type"])) and context is not None:
         return Branch(kind, context, children)
     # A class that this process lacks gives way to a dict of its fields.
-    fields = context[0] if context and isinstance(context[0], list) else context
-    is_named = isinstance(fields, list) and len(fields) == len(children)
-    return Branch(dict, fields, children) if is_named else Branch(tuple, None, children)
+    fields = _fields_in(context, len(children))
+    return Branch(tuple, None, children) if fields is None else Branch(dict, fields, children)

@@ -21,7 +21,10 @@ from transformers.modeling_outputs import CausalLMOutputWithPast, Seq2SeqLMOutpu
 from tenfuse._core import Error, check_quantize
 from tenfuse._module import Module
 from tenfuse._module import load as load_module
-from tenfuse._transformers_trace import Exporter, Layout, sharing_weights, tensors_in
+from tenfuse._versions import using_pytorch
+
+with using_pytorch():
+    from tenfuse._transformers_trace import Exporter, Layout, sharing_weights, tensors_in
 
 __all__ = ["compile", "load"]
 
