@@ -3,6 +3,7 @@
 // What the ways to a callable graph, a module and an object file share.
 
 #include "core/fail.h"
+#include "core/proof_cache.h"
 #include "core/stack.h"
 #include "ops/tensor_program.h"
 #include "tenfuse/compile.h"
@@ -19,7 +20,10 @@ template <typename Work>
 auto as_a_compile(const Work& work) {
   std::optional<decltype(work())> result;
   try {
-    with_stack(kCompilerStackBytes, [&] { result.emplace(work()); });
+    with_stack(kCompilerStackBytes, [&] {
+      const ProofCache proofs;
+      result.emplace(work());
+    });
   } catch (const std::bad_alloc&) {
     fail("out of memory while compiling the graph");
   }

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 #include <numeric>
+#include <utility>
 
 #include "core/atoms.h"
+#include "core/proof_cache.h"
 #include "tenfuse/error.h"
 
 namespace tenfuse {
@@ -93,6 +95,8 @@ class Prover {
   int budget_ = 48;
 };
 
+thread_local ProofCache* current_proofs = nullptr;
+
 Size extreme(Atom::Kind kind, const Size& a, const Size& b) {
   const bool least = kind == Atom::Kind::minimum;
   if (provably_le(a, b)) return least ? a : b;
@@ -137,11 +141,26 @@ Interval interval_of(const Size& size) {
   return result;
 }
 
+ProofCache::ProofCache() : outer_(std::exchange(current_proofs, this)) {}
+ProofCache::~ProofCache() { current_proofs = outer_; }
+
+bool ProofCache::non_negative(const Size& size) {
+  constexpr std::size_t kMostVerdicts = 1U << 14U;
+  const Interval interval = interval_of(size);
+  if (interval.low >= 0 || interval.high < 0) return interval.low >= 0;
+  if (current_proofs == nullptr) return Prover().non_negative(size);
+  auto& verdicts = current_proofs->verdicts_;
+  if (const auto known = verdicts.find(size); known != verdicts.end()) return known->second;
+  const bool verdict = Prover().non_negative(size);
+  if (verdicts.size() >= kMostVerdicts) verdicts.clear();
+  return verdicts[size] = verdict;
+}
+
 bool provably_le(const Size& a, const Size& b) {
   if (a.is_constant() && b.is_constant()) return offset_of(a) <= offset_of(b);
   if (b == kInfinity || (a.is_constant() && offset_of(a) <= -kInfinity)) return true;
   try {
-    return Prover().non_negative(b - a);
+    return ProofCache::non_negative(b - a);
   } catch (const Error&) {
     return false;  // The bounds overflow, so they prove nothing.
   }
