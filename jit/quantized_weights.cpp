@@ -7,6 +7,8 @@
 namespace tenfuse::jit {
 namespace {
 
+bool is_vector(const Sizes& sizes) { return sizes.size() == 1 || (sizes.size() == 2 && sizes[0] == 1); }
+
 /// The results of the ops that make integer weights of constants. torchao's sums of such a weight would keep it too.
 ir::Values integer_weights_in(const ir::Graph& graph, const OpTable& table) {
   const std::vector<bool> is_constant = passes::derived_from_constants(graph, table);
@@ -15,7 +17,7 @@ ir::Values integer_weights_in(const ir::Graph& graph, const OpTable& table) {
   for (const ir::Node* node : graph) {
     if (node->outputs().empty() || !is_constant[node->output()->id()]) continue;
     const bool is_sum = node->is("aten::sum") && is_quantized[node->output()->id()] &&
-                        is_integer(node->output()->tensor()->dtype) && node->output()->tensor()->sizes.size() == 1;
+                        is_integer(node->output()->tensor()->dtype) && is_vector(node->output()->tensor()->sizes);
     if (is_sum || passes::is_any(*node, {passes::kToBlocks, passes::kToWords}))
       weights.insert(weights.end(), node->outputs().begin(), node->outputs().end());
   }
