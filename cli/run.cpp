@@ -19,7 +19,12 @@ struct RunOptions {
   RandomOptions random;
 };
 
-std::string output_name(std::size_t index) { return fmt::format("output_{}", index); }
+std::string output_name(const Source& source, std::size_t index) {
+  const std::vector<std::string>& names = source.model.output_names;
+  // A pass may change the outputs.
+  const bool is_named = source.model.outputs_go_by_name && source.options.passes.empty() && index < names.size();
+  return is_named ? names[index] : fmt::format("output_{}", index);
+}
 
 std::string element(const Tensor& values, std::int64_t position) {
   // A double cannot hold every int64.
@@ -67,7 +72,7 @@ void check(const Source& source, const CompiledGraph& compiled, const std::vecto
     if (!comparison.mismatch.empty()) mismatches += fmt::format("\n  {}: {}", name, comparison.mismatch);
     max_error = std::max(max_error, comparison.max_error);
   };
-  for (std::size_t i = 0; i < outputs.size(); ++i) judge(output_name(i), outputs[i], expected.at(i));
+  for (std::size_t i = 0; i < outputs.size(); ++i) judge(output_name(source, i), outputs[i], expected.at(i));
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (compiled.inputs()[i].written) judge(compiled.inputs()[i].name, inputs[i], untouched[i]);
   }
@@ -99,8 +104,8 @@ void run(const RunOptions& options) {
 
   NamedTensors named;
   for (std::size_t i = 0; i < outputs.size(); ++i) {
-    if (options.output.empty()) fmt::print("{}: {}\n", output_name(i), summary(outputs[i]));
-    named.emplace(output_name(i), outputs[i]);
+    if (options.output.empty()) fmt::print("{}: {}\n", output_name(source, i), summary(outputs[i]));
+    named.emplace(output_name(source, i), outputs[i]);
   }
   if (options.check) check(source, compiled, untouched, inputs, outputs, options.source.graph);
   if (!options.output.empty()) save_tensors(options.output, named);

@@ -78,7 +78,7 @@ void protect_graph(const std::string& graph, const std::string& output) {
 Place SourceOptions::input_place() const { return {inputs.size() == 1 ? split_input(inputs[0]).second : graph}; }
 
 void SourceOptions::add_to(Command& command) {
-  command.required("GRAPH", "FILE", graph, "A .pt2 archive, a saved module, or TorchScript IR text");
+  command.required("GRAPH", "FILE", graph, "A .pt2 archive, an ONNX model, a saved module, or TorchScript IR text");
   add_options_to(command);
 }
 

@@ -38,6 +38,8 @@ target_compile_definitions(ops_test PRIVATE SOURCE_DIRECTORY="${PROJECT_SOURCE_D
 tenfuse_add_tests(passes tenfuse_passes)
 target_compile_definitions(passes_test PRIVATE SOURCE_DIRECTORY="${PROJECT_SOURCE_DIR}")
 tenfuse_add_tests(io tenfuse_io PkgConfig::libzip)
+target_compile_definitions(io_test PRIVATE SOURCE_DIRECTORY="${PROJECT_SOURCE_DIR}")
+target_include_directories(io_test SYSTEM PRIVATE "${PROTOZERO_INCLUDE_DIR}")
 tenfuse_add_tests(cli tenfuse tenfuse_settings fmt::fmt nlohmann_json::nlohmann_json PkgConfig::libzip)
 target_compile_definitions(cli_test PRIVATE TENFUSE_COMMAND="$<TARGET_FILE:tenfuse_cli>" TENFUSE_SOURCE="${PROJECT_SOURCE_DIR}")
 add_dependencies(cli_test tenfuse_cli)

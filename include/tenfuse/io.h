@@ -42,6 +42,8 @@ struct Model {
   /// For each of the graph's outputs, the key or field that holds it in the model's result. Any may be missing or
   /// empty.
   std::vector<std::string> output_names;
+  /// Its format knows outputs by name alone, as ONNX does. So files of its results have those names too.
+  bool outputs_go_by_name = false;
 
   const std::string& key_of(const std::string& name) const {
     const auto found = state_keys.find(name);
@@ -66,7 +68,7 @@ struct LoadOptions {
   std::string entry;
 };
 
-/// Reads an archive of `torch.export.save`, a saved module, or IR text; the content tells which.
+/// Reads an archive of `torch.export.save`, an ONNX model, a saved module, or IR text; the content tells which.
 TENFUSE_API Model load_model(const std::string& path, const LoadOptions& options = {});
 
 /// The same, for all the entry points. Their state must be copied before it is written.

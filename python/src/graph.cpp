@@ -122,7 +122,7 @@ void bind_graph(nb::module_& module) {
             return load_graph(path, {.mmap = mmap, .accept_rounded = accept_rounded});
           },
           "path"_a, nb::kw_only(), "mmap"_a = false, "accept_rounded"_a = false, Slow(),
-          "Reads a .pt2 archive or a file of IR text.")
+          "Reads a .pt2 archive, an ONNX model or a file of IR text.")
       .def_static(
           "from_torchscript",
           [](nb::handle traced) { return nb::module_::import_("tenfuse._torchscript").attr("graph_of")(traced); },

@@ -159,7 +159,7 @@ def load(
     accept_rounded: bool = False,
     threads: int | None = None,
 ) -> Any:
-    """Compiles an archive of `torch.export.save`, a file of IR text, or what `save` wrote. It needs no PyTorch.
+    """Compiles an archive of `torch.export.save`, an ONNX model, IR text, or what `save` wrote. It needs no PyTorch.
 
     The result is a `Module` if one was saved, and else a `Compiled`. With `mmap`, the weights are read from the file as
     they are needed, and it must not be overwritten meanwhile. `accept_rounded` takes constants that PyTorch printed

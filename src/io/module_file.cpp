@@ -91,7 +91,8 @@ class ModuleWriter {
             {"outputs", describe(model.outputs)},
             {"exact", model.exact},
             {"notes", model.notes},
-            {"output_names", model.output_names}};
+            {"output_names", model.output_names},
+            {"outputs_go_by_name", model.outputs_go_by_name}};
   }
 
   NamedTensors tensors_;
@@ -177,6 +178,7 @@ class ModuleReader {
                 .exact = entry["exact"].boolean(),
                 .is_packed = true,
                 .notes = entry["notes"].string()};
+    if (const auto by_name = entry.find("outputs_go_by_name")) model.outputs_go_by_name = by_name->boolean();
     if (const auto names = entry.find("output_names")) model.output_names = list(*names, &io::Json::string);
     model.graph.bind_weights(tensors(entry["weights"]));
     for (const io::Json& key : entry["state_keys"].members()) model.state_keys.emplace(key.key(), key.string());

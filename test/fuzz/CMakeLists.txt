@@ -5,7 +5,7 @@ foreach(layer core graph io)
   target_link_options(tenfuse_${layer} INTERFACE -fsanitize=fuzzer-no-link,address,undefined)
 endforeach()
 
-foreach(name ir_text safetensors pt2 pt2_json pickle module seeds)
+foreach(name ir_text safetensors pt2 pt2_json pickle module onnx seeds)
   add_executable(fuzz_${name} ${name}.cpp)
   target_include_directories(fuzz_${name} PRIVATE ..)
   target_link_libraries(fuzz_${name} PRIVATE tenfuse_io PkgConfig::libzip)

@@ -70,7 +70,7 @@ Array fold_elements(const Arrays& operands, DType dtype, const Fold& fold) {
   }
 }
 
-/// Makes tensors of numbers, and pins the symbols that meet a constant.
+/// Pins the symbols that meet a constant.
 Arrays aligned(Arrays operands) {
   for (Array& x : operands) {
     for (const Array& other : operands) {
@@ -112,6 +112,10 @@ Size is_below(const Builder& builder, const Size& a, const Size& b) {
   if (builder.is_non_negative(a) && provably_le(b, 0)) return 0;
   if (builder.is_non_negative(b) && provably_lt(a, 0)) return 1;
   return provably_lt(a, b) ? 1 : provably_le(b, a) ? 0 : min(max(b - a, 0), 1);
+}
+
+Size differs(const Builder& builder, const Size& a, const Size& b) {
+  return max(is_below(builder, a, b), is_below(builder, b, a));
 }
 
 using Combine = Array (*)(const Array&, const Array&);
@@ -203,7 +207,7 @@ Array clamp(const Array& x, const Array& least, const Array& most) {
 
 Array equal(const Array& a, const Array& b) {
   const Builder& builder = either(a, b).builder();
-  const auto fold = [&](const Sizes& x) { return 1 - is_below(builder, x[0], x[1]) - is_below(builder, x[1], x[0]); };
+  const auto fold = [&](const Sizes& x) { return 1 - differs(builder, x[0], x[1]); };
   return binary("aten::eq", a, b, fold, true);
 }
 
@@ -243,8 +247,7 @@ Array where(const Array& condition, const Array& a, const Array& b) {
 Array cast(const Array& x, DType dtype) {
   if (x.dtype() == dtype) return x;
   const auto fold = [&](const Sizes& value) {
-    if (dtype != DType::boolean) return value[0];
-    return is_below(x.builder(), value[0], 0) + is_below(x.builder(), 0, value[0]);
+    return dtype == DType::boolean ? differs(x.builder(), value[0], 0) : value[0];
   };
   const Array folded = fold_elements({x}, dtype, fold);
   return folded ? folded : call("aten::to", x, {dtype});

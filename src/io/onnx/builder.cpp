@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "core/fail.h"
+#include "core/interrupt.h"
 #include "core/layout.h"
 #include "graph/annotation.h"
 #include "graph/limits.h"
@@ -62,13 +63,17 @@ Builder::Builder(Model& model, const OpTable& table)
 
 Builder::~Builder() = default;
 
-void Builder::set_place(const Place& place) {
-  if (graph_.value_count() > ir::kMaxNodes) fail("the model makes a graph of more than {} nodes", ir::kMaxNodes);
-  graph_.result()->set_place(place);
+void Builder::set_place(const std::string& path, const std::string& label) {
+  label_ = label;
+  graph_.result()->set_place({fmt::format("{}: {}", path, label)});
 }
+
+Place Builder::place() const { return graph_.result()->place(); }
 
 Array Builder::make(Array::Data data) {
   if (data.sizes.size() > ir::kMaxRank) fail("a tensor has at most {} dimensions", ir::kMaxRank);
+  if (graph_.value_count() > ir::kMaxNodes) fail("the model makes a graph of more than {} nodes", ir::kMaxNodes);
+  count_toward_interrupt();
   data.builder = this;
   Array array;
   array.data_ = std::make_shared<const Array::Data>(std::move(data));
@@ -180,6 +185,7 @@ Array Builder::draw(std::string_view kind, Arguments arguments) {
     random_state_ = graph_.add_input(ir::Type::of(state.type()), std::string(kRandomState));
     model_.state.emplace(kRandomState, state);
   }
+  ++draws_;
   std::vector<Argument> all{random_state_};
   for (const Argument& argument : arguments) all.push_back(argument);
   Array result = op(kind, all);
@@ -231,7 +237,7 @@ void Builder::require_le(const Size& a, const Size& b, const std::string& fault)
   if (provably_le(a, b)) return;
   if (provably_lt(b, a)) throw Error(fault);
   passes::Emitter emitter(*inference_, graph_.result());
-  emitter.assertion(emitter.op("aten::le", {a, b}), fault);
+  emitter.assertion(emitter.op("aten::le", {a, b}), fmt::format("{}: {}", label_, fault));
 }
 
 void Builder::require_equal(const Size& a, const Size& b, const std::string& fault) {
@@ -260,6 +266,7 @@ Arrays Builder::in_block(const Body& body, const Arrays& operands) {
   made_.emplace_back();
   Arrays results = body(operands);
   made_.pop_back();
+  extents_.clear();
   if (!std::ranges::all_of(results, [](const Array& x) { return static_cast<bool>(x); })) fail("a result is left out");
   return results;
 }
@@ -269,8 +276,8 @@ Arrays Builder::branch(const Array& condition, const Body& first, const Body& se
   const auto subgraph = [this](const Body& body) {
     return [this, &body](const ir::Values&) { return values_of(in_block(body, {})); };
   };
-  return wrap_all(ControlFlow(graph_, *inference_, graph_.result()->place())
-                      .add_cond(truth_of(condition), subgraph(first), subgraph(second), {}));
+  return wrap_all(
+      ControlFlow(graph_, *inference_, place()).add_cond(truth_of(condition), subgraph(first), subgraph(second), {}));
 }
 
 Arrays Builder::loop(const Size& count, const Array& condition, const Arrays& carried, const Body& body) {
@@ -286,8 +293,7 @@ Arrays Builder::loop(const Size& count, const Array& condition, const Arrays& ca
   };
   ir::Value* steps = graph_.append_constant({count});
   ir::Value* starts = truth_of(condition);
-  return wrap_all(
-      ControlFlow(graph_, *inference_, graph_.result()->place()).add_loop(steps, starts, values_of(carried), subgraph));
+  return wrap_all(ControlFlow(graph_, *inference_, place()).add_loop(steps, starts, values_of(carried), subgraph));
 }
 
 Arrays Builder::scan(const Arrays& carried, const Arrays& sequences, const Body& body) {

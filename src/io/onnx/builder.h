@@ -26,8 +26,9 @@ class Builder {
   Builder& operator=(const Builder&) = delete;
   ~Builder();
 
-  /// Errors of the nodes that follow name this place.
-  void set_place(const Place& place);
+  /// Errors of the nodes that follow name this file, and this node of it.
+  void set_place(const std::string& path, const std::string& label);
+  Place place() const;
 
   Array wrap(ir::Value* value);
   ir::Value* value_of(const Array& x);
@@ -50,6 +51,8 @@ class Builder {
   Arrays op_with_list(std::string_view kind, Arguments arguments, int count);
   /// An op under `random::`, which gets the model's random state first.
   Array draw(std::string_view kind, Arguments arguments);
+  /// How many of those there are so far.
+  std::int64_t draws() const { return draws_; }
   /// The one element of a tensor, for a parameter that takes a number.
   Argument item(const Array& x);
 
@@ -84,7 +87,7 @@ class Builder {
   Arrays wrap_all(const std::vector<ir::Value*>& values);
   Array make(Array::Data data);
   ir::Value* truth_of(const Array& condition);
-  /// What `once` learns within a block does not hold after it.
+  /// What is learned within a block does not hold after it.
   Arrays in_block(const Body& body, const Arrays& operands);
 
   Model& model_;
@@ -95,7 +98,9 @@ class Builder {
   std::unordered_set<Size, SizeHash> extents_;
   /// For each block that is open.
   std::vector<std::map<std::pair<std::string_view, const ir::Value*>, Array>> made_{1};
+  std::string label_;
   ir::Value* random_state_ = nullptr;
+  std::int64_t draws_ = 0;
 };
 
 }  // namespace tenfuse::io::onnx

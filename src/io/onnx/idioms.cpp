@@ -46,7 +46,7 @@ bool fuse_norm(Rewriter& r) {
   ir::Value* x = r["x"];
   const auto [variance, epsilon] = with_number(r["sum"], "aten::add");
   const std::optional<Sizes> sizes = averaged_sizes(r, variance);
-  if (!sizes || (r["one"] && number_of(r["one"]) != 1)) return false;
+  if (!sizes) return false;
   const ir::Value* squares = operand_of(variance, "aten::mean");
   const bool is_square =
       (operand_of(squares, "aten::pow") == x && number_of(operand_of(squares, "aten::pow", 1)) == 2) ||
@@ -123,9 +123,10 @@ bool fuse_safe_softmax(Rewriter& r) {
 
 void fuse_idioms(Graph& graph, const OpTable& table) {
   static const passes::Rule kIdioms[] = {
-      {"aten::div(x, aten::sqrt(sum), one)", fuse_norm},
-      {"aten::mul(x, aten::reciprocal(aten::sqrt(sum), one))", fuse_norm},
-      {"aten::mul(x, aten::div(one, aten::sqrt(sum)))", fuse_norm},
+      {"aten::div(x, aten::sqrt(sum))", fuse_norm},
+      {"aten::mul(x, aten::reciprocal(aten::sqrt(sum)))", fuse_norm},
+      {"aten::mul(x, aten::div(one, aten::sqrt(sum)))",
+       [](Rewriter& r) { return number_of(r["one"]) == 1 && fuse_norm(r); }},
       {"aten::mul(layer=aten::layer_norm|aten::rms_norm(x), p)", [](Rewriter& r) { return absorb_parameter(r, 2); }},
       {"aten::mul(p, layer=aten::layer_norm|aten::rms_norm(x))", [](Rewriter& r) { return absorb_parameter(r, 2); }},
       {"aten::add(layer=aten::layer_norm(x), p)", [](Rewriter& r) { return absorb_parameter(r, 3); }},

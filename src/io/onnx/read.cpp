@@ -121,8 +121,9 @@ Model read_model(const File& file, Access access, const OpTable& table) {
   Translation translation{file.path, functions, tensors, builder};
   const Arrays results = translate(proto, operands, translation);
 
-  builder.set_place({file.path});
+  builder.set_place(file.path, "the outputs");
   for (const Array& result : results) graph.add_output(builder.value_of(call("aten::contiguous", result)));
+  model.outputs_go_by_name = true;
   for (const auto& output : proto.graph.outputs) model.output_names.push_back(printable(output.name));
   fuse_idioms(model.graph, table);
   ir::verify(graph);

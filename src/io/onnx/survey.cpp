@@ -86,7 +86,9 @@ class Surveyor {
         check_type(odd->second, node);
     }
     for (const AttributeProto& attribute : node.attributes) {
-      if (const auto* subgraph = attribute.message<GraphProto>()) nodes += visit(*subgraph, depth + 1);
+      // A loop's body may be read twice.
+      if (const auto* subgraph = attribute.message<GraphProto>())
+        nodes += visit(*subgraph, depth + 1) * (node.op.type == "Loop" ? 2 : 1);
       if (const auto* tensor = attribute.message<TensorProto>()) check_type(tensor->data_type, node);
       const auto* code = std::get_if<std::int64_t>(&attribute.value);
       const bool is_dtype = attribute.name == "to" || attribute.name == "dtype" || attribute.name == "output_dtype";

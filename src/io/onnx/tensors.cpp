@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <filesystem>
 
 #include "core/fail.h"
@@ -54,6 +55,18 @@ bool is_listed(std::int64_t data_type) { return data_type >= 0 && data_type < st
 
 bool lies_under(const std::filesystem::path& path, const std::filesystem::path& folder) {
   return !folder.empty() && std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+/// Protobuf aligns nothing. Moving a field back over its own tag and length is much quicker than a copy to new memory.
+std::string_view aligned_in_place(std::string_view field, std::size_t width) {
+  // A field of this length has a tag and two bytes of length, or more.
+  constexpr std::size_t kShortest = 128;
+  constexpr std::size_t kRoom = 3;
+  const std::size_t excess = reinterpret_cast<std::uintptr_t>(field.data()) % width;
+  if (excess == 0 || excess > kRoom || field.size() < kShortest) return field;
+  char* start = const_cast<char*>(field.data()) - excess;
+  std::memmove(start, field.data(), field.size());
+  return {start, field.size()};
 }
 
 /// The low nibble of each byte comes first.
@@ -111,7 +124,9 @@ Tensor StoredTensors::decode(const TensorProto& tensor) {
 
 File StoredTensors::bytes_of(const TensorProto& tensor, std::size_t width, std::size_t count) {
   if (!tensor.is_external) {
-    return tensor.raw_data ? File{"", *tensor.raw_data, model_.storage} : file_of("", read_typed_data(tensor, width));
+    if (!tensor.raw_data) return file_of("", read_typed_data(tensor, width));
+    return {"", is_mapped(model_.storage.get()) ? *tensor.raw_data : aligned_in_place(*tensor.raw_data, width),
+            model_.storage};
   }
   std::string_view location;
   std::size_t offset = 0;

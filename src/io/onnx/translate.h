@@ -12,7 +12,7 @@ struct Translation {
   const Functions& functions;
   StoredTensors& tensors;
   Builder& builder;
-  /// Graphs, nodes and their operands so far. A subgraph may be read more than once, and a function is for each call.
+  /// Toward `kMaxOnnxValues`. A subgraph may be read more than once, and a function is for each call.
   std::int64_t work = 0;
 };
 

@@ -249,8 +249,10 @@ bool comes_quantized(const ir::Graph& graph) {
 bool fuse_dequantize(Graph& graph, const PassOptions& options) {
   static const Rule kRules[] = {
       {"quantized_decomposed::dequantize_per_channel|torchao::dequantize_affine(x)", drop_zero_point},
-      {"aten::linear(x, w, b)",
-       [](Rewriter& r) { return r["w"] && LayerFuser(r).fuse_linear(r["x"], as_weight(r, r["w"]), r["b"]); }},
+      {"aten::linear(x, w)",
+       [](Rewriter& r) {
+         return r["w"] && LayerFuser(r).fuse_linear(r["x"], as_weight(r, r["w"]), given(r.node(), 2));
+       }},
       {"aten::mm|aten::matmul|aten::addmm(x)", fuse_product},
       {"aten::conv1d|aten::conv2d|aten::conv3d|aten::convolution(x, w)",
        [](Rewriter& r) { return r["w"] && LayerFuser(r).fuse_convolution(); }},

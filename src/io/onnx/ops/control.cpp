@@ -22,19 +22,27 @@ class Looping {
   }
 
   Arrays run() {
-    const bool has_limit = n_.optional(0) && n_[0].number().value_or(0) < INT32_MAX;
-    Size most = has_limit ? b_.size_in(maximum(n_[0], 0), 0) : Size(Size::kUnbounded);
-    // The stacks need their length beforehand, so a first run counts the steps.
-    if (!has_limit && body_.outputs.size() > count_ + 1) most = b_.size_in(steps(most, false)[count_], 0);
+    constexpr double kMostSpareRows = 65536;
+    Size most = n_.optional(0) ? b_.size_in(maximum(n_[0], 0), 0) : Size(Size::kUnbounded);
+    const bool has_room = n_.optional(0) && n_[0].number().value_or(0) <= kMostSpareRows;
+    if (!has_room && body_.outputs.size() > count_ + 1) most = counted_steps(most);
     Arrays results = steps(most, true);
     const Array taken = results[count_];
     results.erase(results.begin() + static_cast<std::ptrdiff_t>(count_));
-    for (std::size_t k = count_; k < results.size() && may_stop_ && has_limit; ++k)
+    for (std::size_t k = count_; k < results.size() && may_stop_ && has_room; ++k)
       results[k] = narrow(results[k], 0, 0, b_.size_in(taken, 0));
     return results;
   }
 
  private:
+  /// The stacks need their length beforehand, so a first run finds it.
+  Size counted_steps(const Size& most) {
+    const std::int64_t draws = b_.draws();
+    const Array taken = steps(most, false)[count_];
+    if (b_.draws() != draws) fail("a loop that draws random numbers and stacks results needs a small trip count");
+    return may_stop_ || most == Size::kUnbounded ? b_.size_in(taken, 0) : most;
+  }
+
   Arrays steps(const Size& most, bool stacks) {
     return b_.loop(most, condition_, carried_, [&](Arrays operands) {
       operands.pop_back();

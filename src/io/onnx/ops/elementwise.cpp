@@ -74,21 +74,17 @@ Array of_floats(std::string_view kind, const Array& x, Arguments rest = {}) {
 }
 
 void add_operators(Meanings& ops) {
-  const std::pair<const char*, Binary> kBinary[] = {{"Add", operator+ },
-                                                     {"Sub", operator- },
-                                                      {"Mul", operator* },
-                                                       {"Div", operator/ }, {"Equal", equal},
-                                                        {"Less", operator<},
-                                                         {"Greater", operator> },
-                                                          {"And", operator& },
-                                                           {"Or", operator| },
-                                                            {"LessOrEqual", operator<= },
-                                                             {
-                                                                 "GreaterOrEqual",
-                                                                 operator>= },
-                                                            };
-  for (const auto& entry : kBinary)
-    ops.add(entry.first, [combine = entry.second](Node& n) { return combine(n[0], n[1]); });
+  ops.add("Add", [](Node& n) { return n[0] + n[1]; });
+  ops.add("Sub", [](Node& n) { return n[0] - n[1]; });
+  ops.add("Mul", [](Node& n) { return n[0] * n[1]; });
+  ops.add("Div", [](Node& n) { return n[0] / n[1]; });
+  ops.add("Less", [](Node& n) { return n[0] < n[1]; });
+  ops.add("LessOrEqual", [](Node& n) { return n[0] <= n[1]; });
+  ops.add("Greater", [](Node& n) { return n[0] > n[1]; });
+  ops.add("GreaterOrEqual", [](Node& n) { return n[0] >= n[1]; });
+  ops.add("And", [](Node& n) { return n[0] & n[1]; });
+  ops.add("Or", [](Node& n) { return n[0] | n[1]; });
+  ops.add("Equal", [](Node& n) { return equal(n[0], n[1]); });
   const std::pair<const char*, const char*> kBits[] = {{"Xor", "aten::logical_xor"},
                                                        {"BitwiseAnd", "aten::bitwise_and"},
                                                        {"BitwiseOr", "aten::bitwise_or"},
@@ -113,19 +109,19 @@ void add_operators(Meanings& ops) {
 
 void add_functions(Meanings& ops) {
   const std::pair<const char*, const char*> kSame[] = {
-      {"Abs", "abs"},           {"Acos", "acos"},
-      {"Acosh", "acosh"},       {"Asin", "asin"},
-      {"Asinh", "asinh"},       {"Atan", "atan"},
-      {"Atanh", "atanh"},       {"BitwiseNot", "bitwise_not"},
-      {"Cos", "cos"},           {"Cosh", "cosh"},
-      {"Erf", "erf"},           {"Exp", "exp"},
-      {"Expm1", "expm1"},       {"HardSwish", "hardswish"},
-      {"Log", "log"},           {"Log1p", "log1p"},
-      {"Mish", "mish"},         {"Reciprocal", "reciprocal"},
-      {"Relu", "relu"},         {"Sigmoid", "sigmoid"},
-      {"Sin", "sin"},           {"Sinh", "sinh"},
-      {"Softplus", "softplus"}, {"Sqrt", "sqrt"},
-      {"Tan", "tan"},           {"Tanh", "tanh"},
+      {"Abs", "abs"},     {"Acos", "acos"},
+      {"Acosh", "acosh"}, {"Asin", "asin"},
+      {"Asinh", "asinh"}, {"Atan", "atan"},
+      {"Atanh", "atanh"}, {"BitwiseNot", "bitwise_not"},
+      {"Cos", "cos"},     {"Cosh", "cosh"},
+      {"Erf", "erf"},     {"Exp", "exp"},
+      {"Expm1", "expm1"}, {"HardSwish", "hardswish"},
+      {"Log", "log"},     {"Log1p", "log1p"},
+      {"Mish", "mish"},   {"Reciprocal", "reciprocal"},
+      {"Relu", "relu"},   {"Sigmoid", "sigmoid"},
+      {"Sin", "sin"},     {"Sinh", "sinh"},
+      {"Sqrt", "sqrt"},   {"Tan", "tan"},
+      {"Tanh", "tanh"},
   };
   for (const auto& [name, own] : kSame)
     ops.add(name, [kind = fmt::format("aten::{}", own)](Node& n) { return of_floats(kind, n[0]); });
@@ -154,6 +150,9 @@ void add_activations(Meanings& ops) {
   ops.add("HardSigmoid", [](Node& n) {
     return cast(clamp(widened(n[0]) * n.real("alpha", 0.2F) + n.real("beta", 0.5), 0, 1), n[0].dtype());
   });
+  // From the threshold on, the result is x to the last bit.
+  ops.add("Softplus",
+          [](Node& n) { return call("aten::softplus", n[0], {1, n[0].dtype() == DType::float64 ? 40 : 20}); });
   ops.add("Softsign", [](Node& n) { return n[0] / (1 + call("aten::abs", n[0])); });
   ops.add("Shrink", shrink);
   ops.add("Dropout", dropout);

@@ -16,15 +16,20 @@ Results skip_normalization(Node& n, bool centres) {
   return Arrays{normalize(total, -1, n[2], bias, n.real("epsilon", kUsualEpsilon), centres), {}, {}, total};
 }
 
-Results embed_layer_normalization(Node& n) {
+Results embed_layer_normalization(Node& n, bool is_quantized) {
   n.ignore({"mask_index_type"});
   Builder& b = n.builder();
-  const Array positions = n.optional(8) ? n[8] : b.iota(n[0].size(1));
-  Array total = take(n[2], 0, n[0]) + take(n[3], 0, positions);
-  if (n.optional(1)) total = total + take(n[4], 0, n[1]);
+  // Inputs 2 to 6 are the tables and the norm's parameters. Their scales begin at 8, and their zero points at 13.
+  const auto real = [&](int k, const Array& x) {
+    return is_quantized ? (cast(x, DType::float32) - cast(n[k + 11], DType::float32)) * n[k + 6] : x;
+  };
+  const auto rows = [&](int k, const Array& indices) { return real(k, take(n[k], 0, indices)); };
+  Array total = rows(2, n[0]) + rows(3, !is_quantized && n.optional(8) ? n[8] : b.iota(n[0].size(1)));
+  if (n.optional(1)) total = total + rows(4, n[1]);
   const Array lengths =
       n.optional(7) ? sum(cast(equal(n[7], 1), DType::int32), {1}) : b.full({n[0].size(0)}, 0, DType::int32);
-  return Arrays{normalize(total, -1, n[5], n[6], n.real("epsilon", kUsualEpsilon), true), lengths, total};
+  return Arrays{normalize(total, -1, real(5, n[5]), real(6, n[6]), n.real("epsilon", kUsualEpsilon), true), lengths,
+                total};
 }
 
 Results fused_matmul(Node& n) {
@@ -154,7 +159,8 @@ void add_fused_layers(Meanings& ops) {
   ops.add("com.microsoft.QuickGelu", [](Node& n) { return swish(n[0], n.real("alpha", 1.702F)); });
   ops.add("com.microsoft.SkipLayerNormalization", [](Node& n) { return skip_normalization(n, true); });
   ops.add("com.microsoft.SkipSimplifiedLayerNormalization", [](Node& n) { return skip_normalization(n, false); });
-  ops.add("com.microsoft.EmbedLayerNormalization", embed_layer_normalization);
+  ops.add("com.microsoft.EmbedLayerNormalization", [](Node& n) { return embed_layer_normalization(n, false); });
+  ops.add("com.microsoft.QEmbedLayerNormalization", [](Node& n) { return embed_layer_normalization(n, true); });
   ops.add("com.microsoft.FusedMatMul", fused_matmul);
   ops.add("com.microsoft.Attention", [](Node& n) {
     return packed_attention(n, plus(matmul(n[0], n[1]), n.optional(2)), n.optional(3), n.optional(4), n.optional(5));

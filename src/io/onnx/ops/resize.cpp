@@ -73,7 +73,9 @@ class Resizer {
     const Array y = cast(builder_.iota(s.to), DType::float64);
     // Multiplying first keeps a tie exact.
     const auto unscaled = [&](const Array& place) {
-      return s.scale ? place / *s.scale : place * real(s.from) / real(s.to);
+      if (!s.scale) return place * real(s.from) / real(s.to);
+      // A scale is a float, such as 1.1, so the digits beyond a float's would move a whole number off itself.
+      return cast(cast(place / *s.scale, DType::float32), DType::float64);
     };
     const Array across = y * real(s.from - 1) / real(max(s.to - 1, 1));
     if (transform_ == "asymmetric") return unscaled(y);

@@ -48,11 +48,9 @@ Results squeeze_axes(Node& n) {
     axis = x.axis(axis);
     n.builder().require_equal(x.size(axis), 1, fmt::format("axis {} of {} must be 1", axis, to_string(x.sizes())));
   }
-  if (axes.empty())
-    return x.elements() ? reshape(x, x.numel() == 1 ? Sizes() : call("aten::squeeze", x).sizes())
-                        : call("aten::squeeze", x);
+  if (axes.empty() && !x.elements()) return call("aten::squeeze", x);
   for (int axis = x.rank() - 1; axis >= 0; --axis) {
-    if (std::ranges::count(axes, axis) > 0) x = select(x, axis, 0);
+    if (axes.empty() ? x.size(axis) == 1 : std::ranges::count(axes, axis) > 0) x = select(x, axis, 0);
   }
   return x;
 }
