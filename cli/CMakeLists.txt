@@ -1,5 +1,3 @@
-find_package(CLI11 REQUIRED)
-
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
 add_executable(tenfuse_cli ${sources})
 target_link_libraries(tenfuse_cli PRIVATE tenfuse tenfuse_settings CLI11::CLI11 fmt::fmt nlohmann_json::nlohmann_json)

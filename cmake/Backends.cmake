@@ -1,10 +1,5 @@
 # The two layers that make and run machine code.
 
-find_package(LLVM 22.1 REQUIRED CONFIG HINTS /usr/lib/llvm-22)
-find_package(asmjit REQUIRED CONFIG)
-find_package(Threads REQUIRED)
-pkg_check_modules(xxhash REQUIRED IMPORTED_TARGET libxxhash)
-
 llvm_map_components_to_libnames(llvm_libraries
   orcjit x86codegen x86asmparser x86desc x86info aarch64codegen aarch64asmparser aarch64desc aarch64info)
 add_library(tenfuse_llvm INTERFACE)

@@ -1,8 +1,6 @@
 # The extension module. In the build tree it joins links to the package's sources, so that
 # PYTHONPATH=BUILD/python is enough to use it, the torch.compile entry point included.
 
-find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
-
 function(tenfuse_find_python_package variable name)
   execute_process(
     COMMAND "${Python_EXECUTABLE}" -c "import importlib.util as u; print(u.find_spec('${name}').submodule_search_locations[0])"

@@ -2,6 +2,7 @@
 # run.sh BUILD CMAKE_ARGUMENT... installs the build, moves it, and builds and runs a project that lies elsewhere.
 
 set -euo pipefail
+source=$(realpath "$(dirname "$0")/../..")
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 cmake --install "$1" --prefix "$scratch/first" >/dev/null
@@ -19,6 +20,9 @@ moved/bin/tenfuse --version
 cmake -S classify -B classify/build -G Ninja -DCMAKE_PREFIX_PATH="$scratch/moved"
 cmake --build classify/build
 classify/build/classify
+
+if cmake -S "$source" -B lacking -G Ninja -DCMAKE_DISABLE_FIND_PACKAGE_{fmt,LLVM}=ON >log 2>&1; then exit 1; fi
+grep 'sudo apt-get install libfmt-dev llvm-22-dev$' log
 
 # Any other symbol could clash with the host program's own LLVM.
 nm --dynamic --defined-only --demangle "$(find moved -name libtenfuse.so)" >symbols
