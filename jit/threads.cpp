@@ -10,8 +10,6 @@
 
 #if defined(__x86_64__)
 #include <xmmintrin.h>
-#else
-#include <fpu_control.h>
 #endif
 
 // What `#pragma omp parallel` becomes with GCC. LLVM's runtime has these too.
@@ -35,11 +33,11 @@ unsigned float_mode() { return _mm_getcsr() & ~unsigned{_MM_EXCEPT_MASK}; }
 void set_float_mode(unsigned mode) { _mm_setcsr(mode); }
 #else
 unsigned float_mode() {
-  fpu_control_t mode = 0;
-  _FPU_GETCW(mode);
+  std::uint64_t mode = 0;
+  __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
   return mode;
 }
-void set_float_mode(unsigned mode) { _FPU_SETCW(mode); }
+void set_float_mode(unsigned mode) { __asm__ volatile("msr fpcr, %0" : : "r"(std::uint64_t{mode})); }
 #endif
 
 struct Job {

@@ -24,16 +24,15 @@ install_debian() {
   "${root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}"
 }
 
-install_build_tools() {
-  install_debian g++ cmake ninja-build ccache pkg-config python3-dev python3-venv llvm-22-dev libzstd-dev zlib1g-dev \
-    libasmjit-dev libcli11-dev libdeflate-dev libdlpack-dev libeigen3-dev libfmt-dev libminizip-dev libxxhash-dev \
-    libprotozero-dev nlohmann-json3-dev
-}
+build_libraries=(llvm-22-dev libzstd-dev zlib1g-dev libasmjit-dev libcli11-dev libdeflate-dev libdlpack-dev libeigen3-dev
+  libfmt-dev libminizip-dev libxxhash-dev libprotozero-dev nlohmann-json3-dev)
+test_libraries=(libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev libzip-dev)
+
+install_build_tools() { install_debian g++ cmake ninja-build ccache pkg-config python3-dev python3-venv "${build_libraries[@]}"; }
 
 install_test_tools() {
   install_build_tools
-  install_debian git libgtest-dev libgmock-dev librapidcheck-dev libbenchmark-dev libzip-dev \
-    qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
+  install_debian git "${test_libraries[@]}" qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
 }
 
 install_clang() { install_debian clang-22 lld-22 lld libclang-rt-22-dev clang-format-22 clang-tidy-22; }

@@ -187,7 +187,8 @@ Tensor awkward_values(DType dtype, std::int64_t size, int repeat) {
 std::vector<Target> runnable_targets() {
   std::vector<Target> targets{Target::named("aarch64-linux-gnu"), Target::named("aarch64-linux-gnu", "cortex-a76"),
                               Target::named("x86_64-linux-gnu")};
-  if (Target::host() != targets.back()) targets.push_back(Target::host());
+  const Target host = Target::host();
+  if (host.instruction_set != InstructionSet::neon && host != targets.back()) targets.push_back(host);
   return targets;
 }
 
