@@ -72,6 +72,8 @@ TENFUSE_API bool fixup_types(Graph& graph, const PassOptions& options = {});
 TENFUSE_API bool functionalize(Graph& graph, const PassOptions& options = {});
 /// Changes nothing, and throws an `Error` that gives every reason.
 TENFUSE_API bool check_compilable(Graph& graph, const PassOptions& options = {});
+/// The same question, answered yes or no.
+TENFUSE_API bool is_compilable(Graph graph, const PassOptions& options = {});
 
 /// Each of `dimensions` is a size ("8"), or an input and an axis ("x.0"). Returns one new symbol for each.
 TENFUSE_API Sizes symbolize_shapes(Graph& graph, const std::vector<std::string>& dimensions,

@@ -45,10 +45,11 @@ class Parser {
     in_.expect("(");
     in_.list_until(")", [&] {
       const Place place = in_.place();
-      Declaration input = declaration();
+      Declaration input = declaration(block.parent() == nullptr);
       if (!block.parent()) block.graph().input_places[std::string(input.name)] = place;
       define(input.name, block.add_input(std::move(input.type)), *block.param());
     });
+    if (!block.parent()) tie_nnc_sizes(block);
     in_.expect(":");
     while (in_.at("%") || in_.at("=")) parse_node(block);
     block.result()->set_place(in_.place());
@@ -56,6 +57,15 @@ class Parser {
     in_.expect("(");
     block.result()->set_inputs(arguments(*block.result(), ")"));
     for (; block.parent() && names_.size() > outer_names; names_.pop_back()) values_.erase(names_.back());
+  }
+
+  /// NNC passes the value of `SS(-2)` in the int `%SS_2`.
+  void tie_nnc_sizes(const Block& graph) const {
+    for (Value* input : graph.inputs()) {
+      const bool is_size = input->name().starts_with("SS_") && input->type() == Type(Type::Kind::integer);
+      if (const auto symbol = is_size ? types_.find_symbol(input->name()) : std::nullopt)
+        input->set_type(Type::symbolic_int(*symbol));
+    }
   }
 
   /// `outputs = kind[attributes](inputs), scope: name`, and then its blocks.
@@ -115,10 +125,10 @@ class Parser {
     }
   }
 
-  Declaration declaration() {
+  Declaration declaration(bool is_input = false) {
     count_one();
     const std::string_view name = in_.value_name();
-    return {name, in_.accept(":") ? types_.type() : Type()};
+    return {name, !in_.accept(":") ? Type() : is_input ? types_.input_type() : types_.type()};
   }
 
   /// `user`'s inputs, up to the bracket that closes them.

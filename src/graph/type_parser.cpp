@@ -55,6 +55,13 @@ Type TypeParser::type() {
   return result;
 }
 
+Type TypeParser::input_type() {
+  is_input_ = true;
+  Type result = type();
+  is_input_ = false;
+  return result;
+}
+
 Type TypeParser::plain_type() {
   if (in_.at("(")) return tuple_type(false);
   const std::string_view name = in_.peek_word();
@@ -143,15 +150,22 @@ void TypeParser::tensor_property(PartialTensor& tensor) {
 std::optional<Size> TypeParser::optional_size() {
   if (in_.accept("*")) return std::nullopt;
   if (in_.accept("SS(")) {
-    in_.integer();
+    const std::int64_t number = in_.integer();
     in_.expect(")");
-    return std::nullopt;
+    if (!is_input_ || number >= 0) return std::nullopt;
+    const std::string name = "SS_" + std::to_string(number).substr(1);
+    return symbols_.try_emplace(name, Size::symbol(name)).first->second;
   }
   if (in_.peek() != '-') return size();
   const Place place = in_.place();
   Size value = size();
   if (value.is_constant()) fail_at(place, "expected a size or a stride of 0 or more, found {}", value.str());
   return value;
+}
+
+std::optional<Size> TypeParser::find_symbol(std::string_view name) const {
+  const auto found = symbols_.find(name);
+  return found == symbols_.end() ? std::nullopt : std::optional(found->second);
 }
 
 void TypeParser::declare_symbol() {

@@ -13,7 +13,11 @@ class TypeParser {
   explicit TypeParser(Scanner& in) : in_(in) {}
 
   Type type();
+  /// For an input of the graph. NNC's `SS(-2)` is the symbol SS_2 here; elsewhere it is left to inference.
+  Type input_type();
   Size size();
+  /// The symbol of this name, if the text has had one.
+  std::optional<Size> find_symbol(std::string_view name) const;
   /// The rest of `symbol n in [1, 65)`.
   void declare_symbol();
 
@@ -28,6 +32,7 @@ class TypeParser {
   Size factor();
 
   Scanner& in_;
+  bool is_input_ = false;
   std::map<std::string, Size, std::less<>> symbols_;
 };
 

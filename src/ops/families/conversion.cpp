@@ -46,9 +46,38 @@ Value copy(Call& call) {
   return pointwise("copy", i, cast(target.dtype(), element(source, i)), kept_strides(target));
 }
 
+/// The casts that old scripts and TorchScript's autocast pass leave. Arguments about CUDA have no effect.
+void add_script_casts(Registry& ops) {
+  using enum DType;
+  for (const auto& [name, dtype] : {std::pair("aten::_cast_Byte", uint8),
+                                    {"aten::_cast_Char", int8},
+                                    {"aten::_cast_Short", int16},
+                                    {"aten::_cast_Int", int32},
+                                    {"aten::_cast_Long", int64},
+                                    {"aten::_cast_Half", float16},
+                                    {"aten::_cast_Float", float32},
+                                    {"aten::_cast_Double", float64}}) {
+    ops.add_closure(message("{}(Tensor self, bool non_blocking=False) -> Tensor", name), Kind::view,
+                    [to = dtype](Call& call) { return convert(call, to, false); });
+  }
+  ops.add(
+      "aten::_autocast_to_reduced_precision(Tensor self, bool cuda_enabled, bool cpu_enabled, ScalarType cuda_dtype, "
+      "ScalarType cpu_dtype) -> Tensor",
+      Kind::view, [](Call& call) {
+        const DType dtype = call.tensor(0).dtype();
+        return convert(call, call.flag(2) && dtype == float32 ? call.dtype(4) : dtype, false);
+      });
+  ops.add("aten::_autocast_to_full_precision(Tensor self, bool cuda_enabled, bool cpu_enabled) -> Tensor", Kind::view,
+          [](Call& call) {
+            const DType dtype = call.tensor(0).dtype();
+            return convert(call, call.flag(2) && is_narrow_float(dtype) ? float32 : dtype, false);
+          });
+}
+
 }  // namespace
 
 void add_conversions(Registry& ops) {
+  add_script_casts(ops);
   const std::string tail = "bool non_blocking=False, bool copy=False";
   const std::string format_tail = tail + std::string(kFormat);
   ops.add("aten::to(Tensor self, ScalarType dtype, " + format_tail + ") -> Tensor", Kind::view,

@@ -4,6 +4,7 @@
 #include <unordered_map>
 
 #include "passes/rewrite/cats.h"
+#include "passes/rewrite/list_rules.h"
 
 namespace tenfuse::passes {
 namespace {
@@ -56,6 +57,48 @@ bool flatten_nested(Rewriter& r) {
 
 class CatMover {
  public:
+  CatMover(const ir::Graph& graph, const OpTable& table) : outlines_(graph, table) {}
+
+  /// With no sizes nothing can be cut, so the user's other tensors must be 0-d.
+  bool move_in_outline(Rewriter& r) {
+    const Node& user = r.node();
+    const std::optional<Outline> result = is_elementwise(r, user) ? outlines_.of(r.result()) : std::nullopt;
+    if (!result || user.inputs().empty()) return false;
+    const auto is_scalar = [&](const Value* input) {
+      const ir::Type& type = r.inference().type(input);
+      return outlines_.of(input) ? outlines_.of(input)->rank == 0 : !type.is_tensor() && !type.is(Kind::unknown);
+    };
+    const auto found = std::ranges::find_if_not(user.inputs(), is_scalar);
+    if (found == user.inputs().end()) return false;
+    Value* cat = *found;
+    const Node& node = *cat->node();
+    const auto fits = [&](const Value* input) { return input == cat || is_scalar(input); };
+    if (!node.is("aten::cat") || Cat::of(r, cat) || !std::ranges::all_of(user.inputs(), fits)) return false;
+    const Values* operands = stable_elements(r, given(node, 0));
+    const std::optional<Outline> joined = outlines_.of(cat);
+    const std::optional<std::int64_t> axis = given(node, 1) ? int_of(node.input(1)) : 0;
+    const auto is_known = [&](const Value* operand) { return outlines_.of(operand).has_value(); };
+    if (!operands || operands->empty() || !joined || !wrap_index(axis, joined->rank) ||
+        !std::ranges::all_of(*operands, is_known))
+      return false;
+    if (!has_only_elementwise_users(r, cat) || !r.is_unchanging(cat) || !r.is_unchanging(node.input(0))) return false;
+
+    Values pieces;
+    for (Value* operand : *operands) {
+      const Outline own = *outlines_.of(operand);
+      const auto typed = [&](Value* fresh, DType dtype) {
+        if (!r.tensor(fresh)) fresh->set_type(Outline{dtype, own.rank}.type());
+        return fresh;
+      };
+      Values inputs = user.inputs();
+      std::ranges::replace(
+          inputs, cat,
+          own.dtype == joined->dtype ? operand : typed(r.op("aten::to", {operand, joined->dtype}), joined->dtype));
+      pieces.push_back(typed(r.emitter().like(user, std::move(inputs))->output(), result->dtype));
+    }
+    return r.replace_in_outline(emit_cat(r.emitter(), std::move(pieces), *wrap_index(axis, joined->rank)), *result);
+  }
+
   bool move(Rewriter& r) {
     const Node& user = r.node();
     const TensorType* result = r.tensor(r.result());
@@ -143,14 +186,16 @@ class CatMover {
     return pieces;
   }
 
+  Outlines outlines_;
   std::unordered_map<int, bool> verdicts_;
 };
 
 }  // namespace
 
 bool move_cat_after_use(Graph& graph, const PassOptions& options) {
-  CatMover mover;
-  const Rule rules[] = {{"aten::cat", flatten_nested}, {"*", [&](Rewriter& r) { return mover.move(r); }}};
+  CatMover mover(ir_of(graph), table_of(options));
+  const Rule rules[] = {{"aten::cat", flatten_nested},
+                        {"*", [&](Rewriter& r) { return mover.move(r) || mover.move_in_outline(r); }}};
   return Rewriter(graph, options).sweep_to_fixed_point(rules);
 }
 

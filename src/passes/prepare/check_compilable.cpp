@@ -138,4 +138,11 @@ bool check_compilable(Graph& graph, const PassOptions& options) {
   return false;
 }
 
+bool is_compilable(Graph graph, const PassOptions& options) try {
+  check_compilable(graph, options);
+  return true;
+} catch (const Error&) {
+  return false;
+}
+
 }  // namespace tenfuse::passes

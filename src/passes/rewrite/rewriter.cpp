@@ -104,6 +104,12 @@ bool Rewriter::share(Value* equal) {
   return before && after && same_layout(*before, *after) && aliases().may_share(result(), equal) && forward(equal);
 }
 
+bool Rewriter::replace_in_outline(Value* fresh, const Outline& outline) {
+  if (!tensor(fresh)) fresh->set_type(outline.type());
+  fresh->set_name(result()->name());
+  return forward(fresh);
+}
+
 bool Rewriter::replace(Value* old, Value* fresh) {
   if (!tensor(old) || !tensor(fresh)) return false;
   const TensorType before = *tensor(old);

@@ -10,6 +10,7 @@
 #include <span>
 
 #include "passes/analysis/aliases.h"
+#include "passes/analysis/outlines.h"
 #include "passes/rewrite/emitter.h"
 #include "passes/rewrite/pattern.h"
 
@@ -60,6 +61,8 @@ class Rewriter {
   /// `fresh` is a tensor that the rule has just made.
   bool replace(Value* fresh) { return replace(result(), fresh); }
   bool replace(Value* old, Value* fresh);
+  /// The same where sizes are not known, and both have this outline.
+  bool replace_in_outline(Value* fresh, const Outline& outline);
 
  private:
   void observe();
