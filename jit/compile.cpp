@@ -34,8 +34,8 @@ TensorProgram meaning_of(const Graph& graph, const CompileOptions& options) {
   return ops::program_of(ir_of(graph), table != nullptr ? *table : OpTable());
 }
 
-Plan plan_of(Graph& graph, const CompileOptions& options, const Target& target, LoweringTrace* trace = nullptr) {
-  const TensorProgram program = jit::optimised_program(graph, options);
+Plan plan_of(const TensorProgram& program, const CompileOptions& options, const Target& target,
+             LoweringTrace* trace = nullptr) {
   report(options, "fusing and scheduling");
   return lower(program, {target, options.contiguous, options.fuse}, trace);
 }
@@ -61,11 +61,25 @@ TensorProgram jit::optimised_program(Graph& graph, const CompileOptions& options
   return meaning_of(graph, options);
 }
 
+Plan jit::plan_for_calls(const TensorProgram& program, const CompileOptions& options) {
+  // The interpreter runs any target's plan, on any processor.
+  const bool needs_host = options.backend != Backend::interp || Target::has_host();
+  return plan_of(program, options, needs_host ? Target::host() : Target::named(""));
+}
+
+std::string jit::show(const TensorProgram& program, ShowStage stage, const CompileOptions& options,
+                      const std::optional<Target>& target) {
+  if (stage == ShowStage::program) return to_string(program);
+  LoweringTrace trace;
+  const Plan plan =
+      plan_of(program, options, target ? *target : Target::host(), stage < ShowStage::loops ? &trace : nullptr);
+  if (stage < ShowStage::loops) return stage == ShowStage::nests ? trace.nests : trace.fusion;
+  return stage == ShowStage::loops ? to_string(plan) : show_code(plan, stage, target ? "" : codegen::host_cpu());
+}
+
 CompiledGraph compile(Graph graph, const CompileOptions& options) {
   return as_a_compile([&] {
-    // The interpreter runs any target's plan, on any processor.
-    const bool needs_host = options.backend != Backend::interp || Target::has_host();
-    const Plan plan = plan_of(graph, options, needs_host ? Target::host() : Target::named(""));
+    const Plan plan = jit::plan_for_calls(jit::optimised_program(graph, options), options);
     std::vector<Place> places;
     for (const ir::Value* input : ir_of(graph).inputs()) places.push_back(ir_of(graph).place_of(input));
     return CompiledGraph(
@@ -75,15 +89,9 @@ CompiledGraph compile(Graph graph, const CompileOptions& options) {
 
 std::string show(Graph graph, ShowStage stage, const CompileOptions& options, const std::optional<Target>& target) {
   return as_a_compile([&] {
-    if (stage <= ShowStage::program) run_all_passes(graph, options);
-    if (stage == ShowStage::graph) return graph.str({.max_elements = 64});
-    if (stage == ShowStage::dot) return graph.dot();
-    if (stage == ShowStage::program) return to_string(meaning_of(graph, options));
-    LoweringTrace trace;
-    const Plan plan =
-        plan_of(graph, options, target ? *target : Target::host(), stage < ShowStage::loops ? &trace : nullptr);
-    if (stage < ShowStage::loops) return stage == ShowStage::nests ? trace.nests : trace.fusion;
-    return stage == ShowStage::loops ? to_string(plan) : show_code(plan, stage, target ? "" : codegen::host_cpu());
+    if (stage >= ShowStage::program) return jit::show(jit::optimised_program(graph, options), stage, options, target);
+    run_all_passes(graph, options);
+    return stage == ShowStage::graph ? graph.str({.max_elements = 64}) : graph.dot();
   });
 }
 

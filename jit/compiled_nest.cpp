@@ -2,21 +2,22 @@
 
 #include <algorithm>
 
-#include "core/fail.h"
+#include "jit/aot/compiled_object.h"
+#include "jit/compiling.h"
 #include "jit/executable.h"
+#include "ops/user_op.h"
 
 namespace tenfuse {
 namespace {
 
-/// The symbols that no input tells become int inputs. The last of them is the number of threads.
-CompiledGraph compile_nest(Plan plan, const NestOptions& options) {
-  for (const Size& symbol : Sizes(jit::Signature(plan, {}).untold()))
-    plan.inputs.push_back({symbol.name(), {DType::int64}, symbol});
-  // Nothing tells a nest's kernel how much work it does, so it would never leave the first tier.
-  const Backend backend = options.backend == Backend::tiered ? Backend::llvm : options.backend;
-  const CompileOptions all{
-      .backend = backend, .threads = options.threads, .pool = options.pool, .caching = Caching::off};
-  return CompiledGraph(std::make_shared<const jit::Executable>(plan, all));
+/// The symbols that no input tells become int inputs.
+CompiledGraph compile_nest(const LoopNest& nest, const std::vector<Buffer>& inputs, const NestOptions& options) {
+  return jit::as_a_compile([&] {
+    Plan plan = jit::plan_for_calls(ops::program_of(nest, inputs), options);
+    for (const Size& symbol : Sizes(jit::Signature(plan, {}).untold()))
+      plan.inputs.push_back({symbol.name(), {DType::int64}, symbol});
+    return CompiledGraph(std::make_shared<const jit::Executable>(plan, options));
+  });
 }
 
 std::int64_t value_of(const Size& symbol, const Substitution& sizes, const CompiledGraph& graph,
@@ -36,8 +37,8 @@ std::int64_t value_of(const Size& symbol, const Substitution& sizes, const Compi
 
 }  // namespace
 
-CompiledNest::CompiledNest(const LoopNest& nest, std::vector<Buffer> inputs, const NestOptions& options)
-    : graph_(compile_nest(lower(nest, inputs, Target::host()), options)), options_(options) {}
+CompiledNest::CompiledNest(const LoopNest& nest, const std::vector<Buffer>& inputs, const NestOptions& options)
+    : graph_(compile_nest(nest, inputs, options)) {}
 
 std::vector<Tensor> CompiledNest::with_ints(std::vector<Tensor> inputs, const std::vector<Tensor>& outputs,
                                             const Substitution& sizes) const {
@@ -46,8 +47,7 @@ std::vector<Tensor> CompiledNest::with_ints(std::vector<Tensor> inputs, const st
   if (std::ssize(inputs) != count) fail("expected {} inputs, found {}", count, inputs.size());
   for (const InputInfo& input : std::span(all).subspan(count)) {
     *inputs.emplace_back(Tensor::empty(DType::int64, {})).data_as<std::int64_t>() =
-        &input == &all.back() ? jit::Threads{options_.threads, options_.pool.get()}.available()
-                              : value_of(*input.value, sizes, graph_, outputs);
+        value_of(*input.value, sizes, graph_, outputs);
   }
   for (const auto& [symbol, value] : sizes) {
     const auto position = std::ranges::find(graph_.symbols(), symbol) - graph_.symbols().begin();
@@ -65,6 +65,23 @@ std::vector<Tensor> CompiledNest::operator()(const std::vector<Tensor>& inputs, 
 void CompiledNest::call_into(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
                              const Substitution& sizes) const {
   graph_.call_into(with_ints(inputs, outputs, sizes), outputs);
+}
+
+void save_object(const std::string& path, const LoopNest& nest, const std::vector<Buffer>& inputs,
+                 const ObjectOptions& object, const NestOptions& options) {
+  jit::as_a_compile([&] {
+    jit::check_object_options(object, &path);
+    const TensorProgram program = ops::program_of(nest, inputs);
+    jit::ObjectEntry entry{[&](const Target& target) { return lower(program, {target, true, options.fuse}); }};
+    for (const Buffer& output : nest.outputs()) entry.output_names.push_back(output.name());
+    return jit::CompiledObject({entry}, {}, object, options);
+  }).save(path);
+}
+
+std::string show(const LoopNest& nest, const std::vector<Buffer>& inputs, ShowStage stage, const NestOptions& options,
+                 const std::optional<Target>& target) {
+  if (stage < ShowStage::program) fail("a loop nest has no graph; its stages begin with 'program'");
+  return jit::as_a_compile([&] { return jit::show(ops::program_of(nest, inputs), stage, options, target); });
 }
 
 }  // namespace tenfuse

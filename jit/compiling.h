@@ -5,7 +5,7 @@
 #include "core/fail.h"
 #include "core/proof_cache.h"
 #include "core/stack.h"
-#include "ops/tensor_program.h"
+#include "lower/plan.h"
 #include "tenfuse/compile.h"
 #include "tenfuse/io.h"
 
@@ -32,6 +32,13 @@ auto as_a_compile(const Work& work) {
 
 /// Runs all the passes on the graph, and returns its meaning.
 TensorProgram optimised_program(Graph& graph, const CompileOptions& options);
+
+/// For calls in this process.
+Plan plan_for_calls(const TensorProgram& program, const CompileOptions& options);
+
+/// From `ShowStage::program` on.
+std::string show(const TensorProgram& program, ShowStage stage, const CompileOptions& options,
+                 const std::optional<Target>& target);
 
 /// Runs the options' own passes, takes what the graphs leave open from their examples, and links the models.
 void edit_and_link(Models& models, const CompileOptions& options);

@@ -108,6 +108,7 @@ CompiledKernel::CompiledKernel(const Kernel& kernel, const CodeOptions& options)
   }
   const Target host = Target::host();
   source_ = linear::linearize(kernel, host.lanes());
+  for (linear::ExternalCall& call : source_.calls) call.routine = {address_of(call.routine)};
   const auto start_on_asmjit = [&] {
     if (host.instruction_set == InstructionSet::neon) return false;
     const auto bytes = host.lanes() == codegen::kX86Lanes

@@ -61,7 +61,6 @@ foreach(example matmul blur)
   target_link_libraries(scheduling_${example} PRIVATE tenfuse tenfuse_settings)
   add_test(NAME scheduling_${example} COMMAND scheduling_${example})
 endforeach()
-target_compile_definitions(nest_test PRIVATE TENFUSE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 tenfuse_add_tests(slow tenfuse_jit)
 set_tests_properties(slow PROPERTIES DISABLED ON)
 

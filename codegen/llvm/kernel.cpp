@@ -273,9 +273,12 @@ void KernelEmitter::emit_call(const linear::ExternalCall& call) {
     return array;
   };
   llvm::Type* pointer = builder_.getPtrTy();
-  Value* routine = builder_.CreateIntToPtr(builder_.getInt64(reinterpret_cast<std::uintptr_t>(call.function)), pointer);
-  builder_.CreateCall(llvm::FunctionType::get(builder_.getVoidTy(), {pointer, pointer}, false), routine,
-                      {array_of(call.pointers), array_of(call.sizes)});
+  auto* type = llvm::FunctionType::get(builder_.getVoidTy(), {pointer, pointer}, false);
+  const auto& [address, symbol] = call.routine;
+  Value* routine = address == nullptr
+                       ? function_.getParent()->getOrInsertFunction(symbol, type).getCallee()
+                       : builder_.CreateIntToPtr(builder_.getInt64(reinterpret_cast<std::uintptr_t>(address)), pointer);
+  builder_.CreateCall(type, routine, {array_of(call.pointers), array_of(call.sizes)});
 }
 
 llvm::AllocaInst* KernelEmitter::stack_memory(llvm::Type* type, int alignment) {

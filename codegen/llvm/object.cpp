@@ -60,6 +60,10 @@ class ObjectWriter {
 
   Object write() {
     const std::size_t gap = spec_.has_weights_file ? 0 : spec_.weights_bytes - spec_.weights_header.size();
+    // The user's routines come first, so that they keep their names.
+    const std::set<std::string> routines = routines_of(spec_);
+    for (const std::string& symbol : routines)
+      module_->getOrInsertFunction(symbol, b_.getVoidTy(), b_.getPtrTy(), b_.getPtrTy());
     level_ = add_level_choice(b_, spec_.levels);
     run_step_ = add_step_runner(b_);
     spec_.has_weights_file ? add_weights_functions() : add_room_for_weights(gap);
@@ -68,6 +72,12 @@ class ObjectWriter {
     for (const EntryPoint& entry : spec_.entry_points) {
       add_calls(entry, add_dispatcher(entry));
       add_size_functions(entry);
+    }
+    for (const llvm::GlobalValue& value : module_->global_values()) {
+      // LLVM numbers a name that is taken.
+      const auto [stem, number] = value.getName().split('.');
+      if (value.hasExternalLinkage() && !number.empty() && routines.contains(stem.str()))
+        fail("the routine {} is a symbol of the object itself; give one of them another name", stem.str());
     }
     const std::int64_t probed = follow_system_conventions(b_);
     for (llvm::Function& function : *module_) {
@@ -203,9 +213,12 @@ class ObjectWriter {
       llvm::Function*& kernel = kernels[launch.kernel];
       if (kernel != nullptr) continue;
       linear::Function& function = functions[launch.kernel];
-      if (!function.calls.empty()) {
-        const Origin origin = launch.origins.empty() ? Origin{function.name} : launch.origins.front();
-        fail_at(origin.place, "{} calls a routine of this process, which an object file cannot hold", origin.op);
+      for (linear::ExternalCall& call : function.calls) {
+        call.routine.address = nullptr;
+        if (!call.routine.symbol.empty()) continue;
+        const Origin origin = launch.origins.empty() ? Origin{"the loop nest"} : launch.origins.front();
+        fail_at(origin.place,
+                "{} calls a routine of this process, which an object file cannot hold; give it a C symbol", origin.op);
       }
       require_spare_memory({&function, 1});
       kernel = add_kernel(*module_, machine, function, fmt::format("{}.kernel{}", name, launch.kernel));

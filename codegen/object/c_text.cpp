@@ -26,11 +26,6 @@ bool is_printable(char c) { return c >= ' ' && c <= '~'; }
 
 }  // namespace
 
-bool is_c_identifier(std::string_view text) {
-  return !text.empty() && !is_digit(text[0]) &&
-         std::ranges::all_of(text, [](char c) { return is_alphanumeric(c) || c == '_'; });
-}
-
 std::string Identifiers::add(std::string_view name, const std::string& kind) {
   // TorchScript calls the input x "x.1".
   if (name.ends_with(".1")) name.remove_suffix(2);

@@ -8,8 +8,6 @@
 
 namespace tenfuse::codegen {
 
-bool is_c_identifier(std::string_view text);
-
 /// Makes lower-case identifiers that are no keyword, no common macro, and distinct from each other.
 class Identifiers {
  public:

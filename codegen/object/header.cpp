@@ -51,7 +51,7 @@ const char* {name}_status_message(int status);
 int {name}_cpu_supported(void);
 const char* {name}_cpu_level(void);
 
-{macros}{weights}{state}{entry_points}
+{macros}{weights}{state}{entry_points}{routines}
 #ifdef __cplusplus
 }}
 #endif
@@ -287,11 +287,15 @@ std::string write_header(const ObjectSpec& spec, std::int64_t stack_bytes) {
   const std::string state = state_part(spec, macros);
   std::string entry_points;
   for (const EntryPoint& entry : spec.entry_points) entry_points += EntryDeclarations(spec, entry, macros).write();
+  std::string routines;
+  for (const std::string& symbol : routines_of(spec))
+    routines += fmt::format("\n/* Yours to define. */\nvoid {}(void* const* buffers, const int64_t* sizes);\n", symbol);
   std::vector<std::string> cpus;
   for (const Target& level : spec.levels) cpus.push_back(level.cpu);
   return fmt::format(fmt::runtime(kHeader), arg("name", name), arg("triple", comment_text(spec.levels[0].triple)),
                      arg("cpus", fmt::join(cpus, ", ")), arg("codes", fmt::join(codes, ",\n")), arg("macros", limits),
-                     arg("weights", weights), arg("state", state), arg("entry_points", entry_points));
+                     arg("weights", weights), arg("state", state), arg("entry_points", entry_points),
+                     arg("routines", routines));
 }
 
 }  // namespace tenfuse::codegen

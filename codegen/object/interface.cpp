@@ -7,6 +7,7 @@
 #include "codegen/object/object.h"
 #include "codegen/size_names.h"
 #include "core/fail.h"
+#include "core/identifier.h"
 
 namespace tenfuse::codegen {
 namespace {
@@ -41,6 +42,19 @@ std::vector<PassedBuffer> buffers_of(const EntryPoint& entry) {
     buffers.push_back(
         {Role::found_sizes, "found_sizes", TensorType::contiguous(DType::int64, {plan.found_symbols.size()})});
   return buffers;
+}
+
+std::set<std::string> routines_of(const ObjectSpec& spec) {
+  std::set<std::string> symbols;
+  for (const EntryPoint& entry : spec.entry_points) {
+    for (const Kernel& kernel : entry.plan().kernels) {
+      for_each_stmt(kernel.body, [&](const Stmt& stmt) {
+        if (const auto* call = as<Call>(stmt)) symbols.insert(call->routine.symbol);
+      });
+    }
+  }
+  symbols.erase("");
+  return symbols;
 }
 
 Statuses::Statuses(const ObjectSpec& spec)

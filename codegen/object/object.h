@@ -3,6 +3,7 @@
 // Plans as one object file, and the C header that goes with it.
 
 #include <map>
+#include <set>
 
 #include "lower/plan.h"
 
@@ -72,6 +73,9 @@ struct PassedBuffer {
 };
 
 std::vector<PassedBuffer> buffers_of(const EntryPoint& entry);
+
+/// The symbols of the user's routines that the object calls.
+std::set<std::string> routines_of(const ObjectSpec& spec);
 
 /// What a call returns. The codes from `first_check` on are those of the checks in the plans.
 enum class Status : std::uint8_t { ok, bad_argument, bad_sizes, unsupported_cpu, bad_weights, first_check };

@@ -5,11 +5,11 @@
 using namespace tenfuse;
 
 int main() {
-  const Buffer image("image", DType::float32, {2050, 2050});
-  const Buffer across = compute("across", {2050, 2048}, [&](const Sizes& i) {
+  const Buffer image("image", DType::float32, {1083, 1923});
+  const Buffer across = compute("across", {1083, 1921}, [&](const Sizes& i) {
     return (image(i[0], i[1]) + image(i[0], i[1] + 1) + image(i[0], i[1] + 2)) * (1.0 / 3);
   });
-  const Buffer blur = compute("blur", {2048, 2048}, [&](const Sizes& i) {
+  const Buffer blur = compute("blur", {1081, 1921}, [&](const Sizes& i) {
     return (across(i[0], i[1]) + across(i[0] + 1, i[1]) + across(i[0] + 2, i[1])) * (1.0 / 3);
   });
 

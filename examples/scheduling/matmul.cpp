@@ -5,10 +5,12 @@
 using namespace tenfuse;
 
 int main() {
-  const Buffer a("a", DType::float32, {384, 384});
-  const Buffer b("b", DType::float32, {384, 384});
-  const Buffer c = reduce("c", {384, 384}, {384}, Reducer::sum(DType::float32),
-                          [&](const Sizes& i, const Sizes& r) { return a(i[0], r[0]) * b(r[0], i[1]); });
+  const Buffer a("a", DType::float32, {250, 250});
+  const Buffer b("b", DType::float32, {250, 250});
+  const auto step = [&](const Sizes& i, const Sizes& r, const std::vector<Expr>& total) {
+    return std::vector{fma(a(i[0], r[0]), b(r[0], i[1]), total[0])};
+  };
+  const Buffer c = fold({"c"}, {250, 250}, {250}, {cast(DType::float32, 0)}, step)[0];
 
   LoopNest nest({c});
   const std::vector<Loop> loops = nest.loops_of(c);
@@ -24,7 +26,8 @@ int main() {
     std::printf("%s\n\n", error.what());
   }
 
-  const auto [rows, columns] = nest.tile(i, j, 4, 16);
+  const Target host = Target::host();
+  const auto [rows, columns] = nest.tile(i, j, 6, host.lanes() * host.vector_registers() / 8);
   nest.reorder({k, rows.inner, columns.inner});
   steps.show("tiled", nest);
 

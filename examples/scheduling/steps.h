@@ -24,7 +24,7 @@ class Steps {
   }
 
   void show(const char* title, const tenfuse::LoopNest& nest) {
-    const tenfuse::CompiledNest compiled(nest, buffers_);
+    const tenfuse::CompiledNest compiled(nest, buffers_, {.backend = tenfuse::Backend::llvm});
     const std::vector<tenfuse::Tensor> outputs = compiled(inputs_);
     if (first_.data() == nullptr) first_ = outputs[0];
     if (std::memcmp(outputs[0].data(), first_.data(), first_.span_bytes()) != 0) {

@@ -1,19 +1,15 @@
 #pragma once
 
-// A loop nest as native code.
+// A loop nest as native code. Each function here takes `inputs`: the buffers that are neither computed nor constant, in
+// the order in which calls pass them.
 
-#include "tenfuse/compile.h"
+#include "tenfuse/aot.h"
 #include "tenfuse/loop_nest.h"
 
 namespace tenfuse {
 
-struct NestOptions {
-  Backend backend = Backend::llvm;
-  /// For parallel loops; 0 for all those of the pool.
-  int threads = 0;
-  /// Null for OpenMP.
-  std::shared_ptr<ThreadPool> pool;
-};
+/// Those that concern a graph's passes have no effect.
+using NestOptions = CompileOptions;
 
 /// Immutable, cheap to copy, and callable from many threads at once.
 ///
@@ -22,20 +18,30 @@ struct NestOptions {
 /// buffer's is copied.
 class TENFUSE_API CompiledNest {
  public:
-  /// `inputs` gives the order in which calls pass the buffers that are neither computed nor constant.
-  CompiledNest(const LoopNest& nest, std::vector<Buffer> inputs, const NestOptions& options = {});
+  CompiledNest(const LoopNest& nest, const std::vector<Buffer>& inputs, const NestOptions& options = {});
 
   std::vector<Tensor> operator()(const std::vector<Tensor>& inputs, const Substitution& sizes = {}) const;
   /// Writes into the caller's tensors, which may not overlap each other.
   void call_into(const std::vector<Tensor>& inputs, const std::vector<Tensor>& outputs,
                  const Substitution& sizes = {}) const;
 
+  /// The same code, for the other kinds of call, `profile` and the tiers. Its last inputs are an int for each size that
+  /// no tensor tells.
+  const CompiledGraph& graph() const { return graph_; }
+
  private:
   std::vector<Tensor> with_ints(std::vector<Tensor> inputs, const std::vector<Tensor>& outputs,
                                 const Substitution& sizes) const;
 
   CompiledGraph graph_;
-  NestOptions options_;
 };
+
+/// As for a model. The object takes contiguous inputs.
+TENFUSE_API void save_object(const std::string& path, const LoopNest& nest, const std::vector<Buffer>& inputs,
+                             const ObjectOptions& object = {}, const NestOptions& options = {});
+
+/// As for a graph, from `ShowStage::program` on.
+TENFUSE_API std::string show(const LoopNest& nest, const std::vector<Buffer>& inputs, ShowStage stage,
+                             const NestOptions& options = {}, const std::optional<Target>& target = std::nullopt);
 
 }  // namespace tenfuse

@@ -24,9 +24,10 @@ struct Loop {
 
 /// What a split does with the iterations that do not fill a block.
 enum class Remainder : std::uint8_t {
-  /// They get a loop of their own, so that the inner loop's extent is a constant.
+  /// They get a loop of their own, so that the inner loop's extent is a constant. That tail follows the schedule of the
+  /// blocks until a primitive names it. A primitive that replaces either new loop takes the tail in, and ends its name.
   tail,
-  /// The last block is shorter, so that the body is not copied.
+  /// The last block is shorter.
   mask,
 };
 
@@ -53,7 +54,8 @@ struct SliceLoops {
 /// the reason and leaves the nest as it was.
 class TENFUSE_API LoopNest {
  public:
-  /// Plain loops for `outputs` and for each computed buffer that they read, producers first.
+  /// Plain loops for `outputs` and for each computed buffer that they read, producers first. A read outside a buffer is
+  /// an error: here if the sizes tell, and otherwise at the call.
   explicit LoopNest(std::vector<Buffer> outputs);
 
   const std::vector<Buffer>& outputs() const;
@@ -68,6 +70,10 @@ class TENFUSE_API LoopNest {
   std::vector<Loop> loops() const;
   Size extent(const Loop& loop) const;
   Loop rename(const Loop& loop, const std::string& name);
+
+  /// Leaves the whole schedule to the compiler, which inlines, fuses, tiles, vectorizes and shares among threads as it
+  /// does for a graph. It goes with no other primitive.
+  void auto_schedule();
 
   /// Blocks of `factor` iterations. The outer loop stays parallel; otherwise the new loops are serial.
   SplitLoops split(const Loop& loop, std::int64_t factor, Remainder remainder = Remainder::tail);
@@ -89,13 +95,13 @@ class TENFUSE_API LoopNest {
   /// Makes the loop count from 0.
   void normalize(const Loop& loop);
 
-  /// The extent must be a constant.
+  /// The extent must have a constant bound, as a mask's has.
   void unroll(const Loop& loop);
   /// Runs all the iterations, of which there must be few, as the lanes of vectors.
   void vectorize(const Loop& loop);
   /// Splits by `lanes`, and vectorizes the inner loop and the tail. More lanes than a register has use several.
   SplitLoops vectorize(const Loop& loop, int lanes);
-  /// Shares the iterations among threads. Inside a parallel or vector loop, it has no effect.
+  /// Shares the iterations among threads. Inside a parallel loop, it must be that loop's whole body.
   void parallelize(const Loop& loop);
 
   /// Computes each element where it is read. The buffer's own loops must not have been split or moved.

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "tenfuse/compute.h"
+#include "tenfuse/loop_nest.h"
 
 namespace tenfuse {
 
@@ -43,10 +43,14 @@ class TENFUSE_API OpArguments {
   const ops::Call* call_;
 };
 
-/// Builds an op's results with `compute`, `reduce` or `external_call`, and throws `Error` for arguments that it cannot
+/// Builds an op's results with the functions of compute.h, and throws `Error` for arguments that it cannot
 /// take. It is also the op's type rule, so it may be called several times for one node. A read outside a buffer is an
 /// error: when the graph is compiled if the sizes tell, and otherwise at the call.
 using OpFunction = std::function<std::vector<Buffer>(const OpArguments&)>;
+
+/// The same, but it gives a nest whose outputs are the results. Its arguments are contiguous buffers with no
+/// definition.
+using NestFunction = std::function<LoopNest(const OpArguments&)>;
 
 /// The built-in ops and those added to this value. Copies are cheap and independent.
 class TENFUSE_API OpTable {
@@ -54,6 +58,9 @@ class TENFUSE_API OpTable {
   /// Adds a pure op, such as "my::scale(Tensor x, float by=2.) -> Tensor". It is tried before the ops of the same name
   /// that the table holds already. Throws `Error` if the schema is malformed.
   OpTable& add(const std::string& schema, OpFunction function);
+  /// The same, for an op with a schedule. It runs as its own kernels, unless the schedule is `auto_schedule`: then it
+  /// fuses with its neighbours, as one that `add` took does.
+  OpTable& add_scheduled(const std::string& schema, NestFunction function);
 
   /// Whether there is an op of this name, such as "aten::add".
   bool contains(const std::string& name) const;

@@ -9,7 +9,7 @@ namespace {
 Stmt sum_bytes(const Contraction& contraction, const std::string& name,
                const std::function<Stmt(const Sizes&, Stmt)>& over_terms,
                const std::function<Stmt(const Expr&)>& finish) {
-  const auto& [axes, left, right, bytes] = contraction;
+  const auto& [axes, left, right, bytes, summation] = contraction;
   const Expr first = left.dtype() == DType::int32 ? byte_of(left, axes.back()) : cast(DType::int32, left);
   const Expr second = byte_of(right, axes.back()) - (bytes->zero_point.defined() ? bytes->zero_point : Expr(0));
   const Buffer sum(name, DType::int32, {});
@@ -47,9 +47,9 @@ Tiles tiles_of(const Sizes& axes, std::int64_t most) {
   return tiles;
 }
 
-BlockedSum::BlockedSum(const Sizes& inner_axes, DType dtype) : terms(inner_axes) {
-  if (!is_float(dtype)) return;
-  const Tiles of_terms = tiles_of(inner_axes, kSumBlock);
+BlockedSum::BlockedSum(const Contraction& contraction) : terms(contraction.inner_axes) {
+  if (!is_float(contraction.left.dtype()) || contraction.summation != Summation::blocked) return;
+  const Tiles of_terms = tiles_of(terms, kSumBlock);
   const Tiles of_blocks = tiles_of(of_terms.outer, kSumBlock);
   Rewriter into_groups(of_blocks.positions);
   groups = of_blocks.outer;
@@ -63,8 +63,9 @@ Stmt sum_in_blocks(const Contraction& contraction, const std::string& name,
                    const std::function<Stmt(const Expr&)>& finish) {
   if (contraction.bytes) return sum_bytes(contraction, name, over_terms, finish);
   const Buffer sum(name, contraction.left.dtype(), {});
-  const BlockedSum order(contraction.inner_axes, sum.dtype());
-  const Stmt step = substitute(make_store(sum, {}, fma(contraction.left, contraction.right, sum())), order.positions);
+  const BlockedSum order(contraction);
+  const Stmt step =
+      substitute(make_store(sum, {}, contraction.step(contraction.left, contraction.right, sum())), order.positions);
   Buffer result = sum;
   Stmt compute = make_block({make_store(sum, {}, 0), over_terms(order.terms, step)});
   for (const Sizes& level : {order.blocks, order.groups}) {

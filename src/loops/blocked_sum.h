@@ -30,8 +30,8 @@ struct BlockedSum {
   /// Each inner axis in those variables.
   Substitution positions;
 
-  /// Integers do not round, and have terms alone.
-  BlockedSum(const Sizes& inner_axes, DType dtype);
+  /// Integers do not round, and have terms alone; so has a sum that is not blocked.
+  explicit BlockedSum(const Contraction& contraction);
 };
 
 /// What an outer level starts from. Adding to it changes no bit, not even a zero's sign, so a level that runs once is

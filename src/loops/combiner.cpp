@@ -1,9 +1,8 @@
 #include "loops/combiner.h"
 
 namespace tenfuse {
-namespace {
 
-Expr parameter(DType dtype, int number) {
+Expr make_parameter(DType dtype, int number) {
   ExprNode node;
   node.op = Op::parameter;
   node.dtype = dtype;
@@ -11,19 +10,25 @@ Expr parameter(DType dtype, int number) {
   return make_expr(std::move(node));
 }
 
-}  // namespace
+Expr with_parameters(const Expr& formula, const std::vector<Expr>& values) {
+  return Rewriter([&](const Expr& x) { return x->op == Op::parameter ? values[x->value.as_integer()] : x; })(formula);
+}
 
 Combiner::Combiner(const Reducer& reducer, DType term) : identity(reducer.identity) {
   if (reducer.combine)
-    formula = reducer.combine(parameter(identity.defined() ? identity.dtype() : term, 0), parameter(term, 1));
+    formula = reducer.combine(make_parameter(identity.defined() ? identity.dtype() : term, 0), make_parameter(term, 1));
 }
 
 Expr Combiner::combine(const Expr& accumulator, const Expr& term) const {
-  if (!defined()) return term;
-  return Rewriter([&](const Expr& x) {
-    if (x->op != Op::parameter) return x;
-    return x->value.as_integer() == 0 ? accumulator : term;
-  })(formula);
+  return defined() ? with_parameters(formula, {accumulator, term}) : term;
+}
+
+std::optional<Reducer> Combiner::associative() const {
+  for (const auto make : {Reducer::sum, Reducer::product, Reducer::maximum, Reducer::minimum}) {
+    Reducer reducer = make(identity.dtype());
+    if (same(Combiner(reducer).formula, formula)) return reducer;
+  }
+  return std::nullopt;
 }
 
 }  // namespace tenfuse

@@ -19,6 +19,11 @@ struct Combiner {
   bool defined() const { return formula.defined(); }
   /// With no formula, the term.
   Expr combine(const Expr& accumulator, const Expr& term) const;
+  /// The one of `Reducer`'s four that combines as this does. A user's own need not be associative.
+  std::optional<Reducer> associative() const;
 };
+
+Expr make_parameter(DType dtype, int number);
+Expr with_parameters(const Expr& formula, const std::vector<Expr>& values);
 
 }  // namespace tenfuse

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 #include <bit>
-#include <limits>
 #include <unordered_set>
 
 #include "core/fail.h"
@@ -18,20 +17,21 @@ namespace {
 /// accumulator grows far beyond the terms that it takes.
 constexpr std::int64_t kBlocksPerRun = 16;
 
-Expr extreme_value(DType dtype, bool highest) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
-  if (is_float(dtype)) return cast(dtype, highest ? kInfinity : -kInfinity);
-  if (dtype == DType::boolean || dtype == DType::uint8) return cast(dtype, highest ? 255 : 0);
-  const std::int64_t largest = std::numeric_limits<std::int64_t>::max() >> (64 - 8 * size_of(dtype));
-  return cast(dtype, highest ? largest : -largest - 1);
-}
-
 /// What the functions that serve every form need of one.
 struct Parts {
   std::array<Expr*, 6> expressions{};
   Sizes* inner_axes = nullptr;
   Sizes* target = nullptr;
   std::span<Buffer> operands;
+  std::array<std::span<Expr>, 2> lists;
+
+  template <typename Visit>
+  void for_each(const Visit& visit) const {
+    for (Expr* expr : expressions) {
+      if (expr != nullptr && expr->defined()) visit(*expr);
+    }
+    for (const std::span<Expr> list : lists) std::ranges::for_each(list, visit);
+  }
 };
 
 Parts parts_of(Pointwise& x) { return {{&x.value}}; }
@@ -40,6 +40,7 @@ Parts parts_of(Contraction& x) {
   if (!x.bytes) return {{&x.left, &x.right}, &x.inner_axes};
   return {{&x.left, &x.right, &x.bytes->left_scale, &x.bytes->right_scale, &x.bytes->zero_point}, &x.inner_axes};
 }
+Parts parts_of(Fold& x) { return {.inner_axes = &x.inner_axes, .lists = {x.next, x.initial}}; }
 Parts parts_of(Attention& x) { return {{&x.query, &x.key, &x.value, &x.scale, &x.bias, &x.visible}}; }
 Parts parts_of(Scan& x) { return {{&x.term, &x.reducer.identity, &x.reducer.formula}}; }
 Parts parts_of(Update& x) { return {{&x.value, &x.reducer.formula}, &x.inner_axes, &x.target, {&x.base, 1}}; }
@@ -51,17 +52,6 @@ Parts parts_of(const Definition& definition) {
 }
 
 }  // namespace
-
-Reducer Reducer::sum(DType dtype) {
-  return {cast(dtype, 0), [](const Expr& a, const Expr& b) { return a.dtype() == DType::boolean ? a | b : a + b; }};
-}
-
-Reducer Reducer::product(DType dtype) {
-  return {cast(dtype, 1), [](const Expr& a, const Expr& b) { return a.dtype() == DType::boolean ? a & b : a * b; }};
-}
-
-Reducer Reducer::maximum(DType dtype) { return {extreme_value(dtype, false), tenfuse::maximum}; }
-Reducer Reducer::minimum(DType dtype) { return {extreme_value(dtype, true), tenfuse::minimum}; }
 
 Sizes make_axes(const Sizes& sizes, std::string_view prefix) {
   Sizes axes;
@@ -80,39 +70,11 @@ Buffer define(std::string name, DType dtype, Definition definition, Sizes stride
     if ((*term)->is_literal) *term = cast(dtype, *term);
     node.hash = (*term)->hash;
   }
+  if (const auto* fold = definition.as<Fold>()) node.hash = fold->next[fold->result]->hash;
   for (const Buffer& operand : parts.operands) node.hash = mix(node.hash, operand->hash);
   if (const auto* contraction = definition.as<Contraction>()) node.hash = mix(node.hash, contraction->right->hash);
   node.definition = std::make_shared<const Definition>(std::move(definition));
   return make_buffer(std::move(node));
-}
-
-Buffer compute(std::string name, Sizes sizes, const std::function<Expr(const Sizes&)>& element) {
-  const Sizes axes = make_axes(sizes, "i");
-  const Expr value = element(axes);
-  return define(std::move(name), value.dtype(), {axes, Pointwise{value}});
-}
-
-Buffer reduce(std::string name, Sizes sizes, const Sizes& extents, Reducer reducer,
-              const std::function<Expr(const Sizes&, const Sizes&)>& term) {
-  const Sizes axes = make_axes(sizes, "i");
-  Reduction reduction{make_axes(extents, "r")};
-  reduction.term = term(axes, reduction.inner_axes);
-  if (!reducer.identity.defined() || !reducer.combine)
-    fail("the reducer of {} lacks its identity or its function", name);
-  if (reducer.identity->is_literal) reducer.identity = cast(reduction.term.dtype(), reducer.identity);
-  const DType dtype = reducer.identity.dtype();
-  reduction.reducer = Combiner(reducer, reduction.term.dtype());
-  if (const DType combined = reduction.reducer.formula.dtype(); combined != dtype) {
-    fail("the reducer of {} starts as {} but gives {}", name, name_of(dtype), name_of(combined));
-  }
-  return define(std::move(name), dtype, {axes, std::move(reduction)});
-}
-
-Buffer external_call(const Buffer& result, ExternalFunction function, std::vector<Buffer> operands, Sizes sizes) {
-  if (!function) fail("the external call for {} has no function", result.name());
-  return define(result.name(), result.dtype(),
-                {make_axes(result.sizes(), "i"), Routine{function, std::move(operands), std::move(sizes)}},
-                result.strides());
 }
 
 Sizes inner_axes_of(const Definition& definition) {
@@ -122,6 +84,7 @@ Sizes inner_axes_of(const Definition& definition) {
 }
 
 Expr term_of(const Definition& definition) {
+  if (const auto* fold = definition.as<Fold>()) return fold->next[fold->result];
   return definition.is<Routine>() ? Expr() : *parts_of(definition).expressions[0];
 }
 
@@ -134,9 +97,7 @@ void replace_operands(Definition& definition, const std::function<Buffer(const B
 std::vector<Expr> expressions_of(const Definition& definition) {
   const Parts parts = parts_of(definition);
   std::vector<Expr> expressions;
-  for (const Expr* expr : parts.expressions) {
-    if (expr != nullptr && expr->defined()) expressions.push_back(*expr);
-  }
+  parts.for_each([&](const Expr& expr) { expressions.push_back(expr); });
   for (const Size& axis : parts.inner_axes != nullptr ? std::span(*parts.inner_axes) : std::span<Size>()) {
     if (has_opaque(axis.end())) expressions.emplace_back(axis.end());
   }
@@ -146,9 +107,7 @@ std::vector<Expr> expressions_of(const Definition& definition) {
 
 void rewrite(Definition& definition, Rewriter& rewriter) {
   const Parts parts = parts_of(definition);
-  for (Expr* expr : parts.expressions) {
-    if (expr != nullptr && expr->defined()) *expr = rewriter(*expr);
-  }
+  parts.for_each([&](Expr& expr) { expr = rewriter(expr); });
   for (Sizes* sizes : {parts.inner_axes, parts.target}) {
     if (sizes != nullptr) *sizes = rewriter(*sizes);
   }
@@ -245,6 +204,33 @@ Stmt reduce_in_lanes(const Reduction& reduction, const std::string& name, LoopKi
   return make_allocate(total, make_block(std::move(steps)));
 }
 
+Stmt fold_in_locals(const Fold& fold, const std::string& name,
+                    const std::function<Stmt(const Sizes&, Stmt)>& over_terms,
+                    const std::function<Stmt(const std::vector<Expr>&)>& finish) {
+  std::vector<Buffer> locals;
+  std::vector<Expr> so_far;
+  std::vector<Stmt> all;
+  for (const Expr& initial : fold.initial) {
+    const Buffer& local = locals.emplace_back(fmt::format("{}.{}", name, locals.size()), initial.dtype(), Sizes());
+    so_far.push_back(local());
+    all.push_back(make_store(local, {}, initial));
+  }
+  // Every old value is read before any is overwritten.
+  std::vector<Stmt> step;
+  std::vector<Stmt> moves;
+  for (std::size_t k = 0; k < so_far.size(); ++k) {
+    const Buffer next(locals[k].name() + ".next", locals[k].dtype(), {});
+    step.push_back(make_store(next, {}, with_parameters(fold.next[k], so_far)));
+    moves.push_back(make_store(locals[k], {}, next()));
+    locals.push_back(next);
+  }
+  step.insert(step.end(), moves.begin(), moves.end());
+  all.insert(all.end(), {over_terms(fold.inner_axes, make_block(std::move(step))), finish(so_far)});
+  Stmt body = make_block(std::move(all));
+  for (const Buffer& local : locals) body = make_allocate(local, body);
+  return body;
+}
+
 Stmt scan_along(const Definition& definition, const Buffer& running, const std::function<Stmt(const Expr&)>& store) {
   const auto& [axis, term, reducer] = std::get<Scan>(definition.form);
   const Stmt step = make_block({make_store(running, {}, reducer.combine(running(), term)), store(running())});
@@ -278,8 +264,7 @@ void for_each_symbol(const Buffer& buffer, const std::function<void(const Size&)
   for_each_expr(definition, [&](const Expr& expr) { enter(expr->indices); });
 }
 
-Stmt loops_of(const Buffer& buffer) {
-  const Definition& definition = *buffer->definition;
+Stmt loops_of(const Buffer& buffer, const Definition& definition) {
   const Sizes& axes = definition.axes;
   const auto store = [&](const Expr& result) { return make_store(buffer, axes, cast(buffer.dtype(), result)); };
   if (const auto* reduction = definition.as<Reduction>()) {
@@ -291,6 +276,12 @@ Stmt loops_of(const Buffer& buffer) {
   }
   if (const auto* contraction = definition.as<Contraction>())
     return make_loops(axes, sum_in_blocks(*contraction, buffer.name() + ".sum", make_loops, store));
+  if (const auto* fold = definition.as<Fold>()) {
+    const auto finish = [&](const std::vector<Expr>& results) { return store(results[fold->result]); };
+    if (fold->next.size() > 1) return make_loops(axes, fold_in_locals(*fold, buffer.name(), make_loops, finish));
+    const Stmt terms = make_loops(fold->inner_axes, store(with_parameters(fold->next[0], {buffer.at(axes)})));
+    return make_loops(axes, make_block({store(fold->initial[0]), terms}));
+  }
   if (definition.is<Attention>()) return attend_plainly(buffer);
   if (const auto* scan = definition.as<Scan>()) {
     Sizes outer = axes;
@@ -304,7 +295,7 @@ Stmt loops_of(const Buffer& buffer) {
   }
   if (const auto* routine = definition.as<Routine>()) {
     if (routine->body) return loops_of(*routine, buffer, std::identity());
-    Call call{routine->function, routine->operands, routine->sizes};
+    Call call{routine->external, routine->operands, routine->sizes};
     call.buffers.insert(call.buffers.begin(), buffer);
     return make_stmt({std::move(call)});
   }

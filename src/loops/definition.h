@@ -18,6 +18,12 @@ enum class ReductionOrder : std::uint8_t {
   lanes,
 };
 
+/// Something that the sizes of a call must satisfy: `non_negative >= 0`.
+struct Guard {
+  Size non_negative;
+  std::string message;
+};
+
 struct Pointwise {
   Expr value;
 };
@@ -49,12 +55,35 @@ struct ByteProducts {
   bool has_scales() const { return right_scale.defined(); }
 };
 
-/// `sum = fma(left, right, sum)` over `inner_axes`, in the order of `BlockedSum`.
+enum class Summation : std::uint8_t {
+  /// `sum = fma(left, right, sum)`, in the order of `BlockedSum`.
+  blocked,
+  /// The same step, in row-major order.
+  fused,
+  /// `sum = sum + left * right`, in row-major order.
+  plain,
+};
+
+/// The sum of `left * right` over `inner_axes`, from zero.
 struct Contraction {
   Sizes inner_axes;
   Expr left;
   Expr right;
   std::optional<ByteProducts> bytes;
+  Summation summation = Summation::blocked;
+
+  Expr step(const Expr& a, const Expr& b, const Expr& sum) const {
+    return summation == Summation::plain ? sum + a * b : fma(a, b, sum);
+  }
+};
+
+/// Accumulators start as `initial` and become `next`, all at once, for each point of `inner_axes` in row-major order.
+/// In `next`, parameter k is accumulator k. The buffer holds the accumulator `result`.
+struct Fold {
+  Sizes inner_axes;
+  std::vector<Expr> initial;
+  std::vector<Expr> next;
+  int result = 0;
 };
 
 /// `softmax(score(query · key)) · value`, in the order of `OnlineSoftmax`. The expressions are in the buffer's dtype.
@@ -104,10 +133,10 @@ struct Update {
 
 /// Fills the whole buffer at once.
 struct Routine {
-  ExternalFunction function = nullptr;
+  ExternalRoutine external;
   std::vector<Buffer> operands;
   Sizes sizes;
-  /// In place of a function: what to run for each point of `rows`, in any order. It works on `parameters`, which stand
+  /// In place of that: what to run for each point of `rows`, in any order. It works on `parameters`, which stand
   /// for the result and then the operands, and mentions no other sizes than theirs and `sizes`.
   Stmt body;
   std::vector<Buffer> parameters;
@@ -119,7 +148,7 @@ struct Routine {
 struct Definition {
   /// One symbol for each of the buffer's axes.
   Sizes axes;
-  std::variant<Pointwise, Reduction, Contraction, Attention, Scan, Update, Routine> form;
+  std::variant<Pointwise, Reduction, Contraction, Fold, Attention, Scan, Update, Routine> form;
 
   template <typename Form>
   const Form* as() const {
@@ -162,6 +191,12 @@ std::vector<Buffer> topological_order(const std::vector<Buffer>& roots,
 Stmt reduce_in_lanes(const Reduction& reduction, const std::string& name, LoopKind kind,
                      const std::function<Stmt(const Expr&)>& finish, const Stmt& before_term = nullptr);
 
+/// One element of a fold, and then what `finish` makes of all its accumulators. `over_terms` puts the inner loops
+/// around a statement. The accumulators' names begin with `name`.
+Stmt fold_in_locals(const Fold& fold, const std::string& name,
+                    const std::function<Stmt(const Sizes&, Stmt)>& over_terms,
+                    const std::function<Stmt(const std::vector<Expr>&)>& finish);
+
 /// The loop along a scan's axis, with `store` for each result.
 Stmt scan_along(const Definition& definition, const Buffer& running, const std::function<Stmt(const Expr&)>& store);
 
@@ -172,6 +207,7 @@ Stmt loops_of(const Routine& routine, const Buffer& result, const std::function<
 void for_each_symbol(const Buffer& buffer, const std::function<void(const Size&)>& visit);
 
 /// The plain loops that fill a computed buffer, in the order that its definition states.
-Stmt loops_of(const Buffer& buffer);
+Stmt loops_of(const Buffer& buffer, const Definition& definition);
+inline Stmt loops_of(const Buffer& buffer) { return loops_of(buffer, *buffer->definition); }
 
 }  // namespace tenfuse

@@ -66,7 +66,7 @@ class Matcher {
     return (*this)(a.buffer, b.buffer) && a.buffer.sizes() == b.buffer.sizes() && (*this)(a.body, b.body);
   }
   bool same(const Call& a, const Call& b) {
-    return a.function == b.function && all(a.buffers, b.buffers) && all(a.sizes, b.sizes);
+    return a.routine == b.routine && all(a.buffers, b.buffers) && all(a.sizes, b.sizes);
   }
   bool same(const Prefetch& a, const Prefetch& b) { return (*this)(a.buffer, b.buffer) && (*this)(a.index, b.index); }
 

@@ -113,7 +113,8 @@ struct Local {
 };
 
 struct ExternalCall {
-  ExternalFunction function = nullptr;
+  /// With no address, it is called by its symbol.
+  ExternalRoutine routine;
   std::vector<Id> pointers;
   std::vector<Id> sizes;
 };

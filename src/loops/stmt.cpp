@@ -46,6 +46,12 @@ bool is_empty(const Stmt& stmt) {
   return block != nullptr && block->stmts.empty();
 }
 
+ExternalFunction address_of(const ExternalRoutine& routine) {
+  if (routine.address == nullptr)
+    fail("the routine {} is known by its symbol alone, so only an object file can call it", routine.symbol);
+  return routine.address;
+}
+
 Size tasks_of(const Kernel& kernel) {
   const auto* loop = as<For>(kernel.body);
   return loop != nullptr && loop->kind == LoopKind::parallel ? loop->extent() : 1;

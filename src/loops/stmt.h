@@ -28,7 +28,7 @@ inline constexpr std::int64_t kStreamingBytes = 28 << 20;
 /// A loop's kind never changes its result: it promises that running it that way is safe.
 enum class LoopKind : std::uint8_t {
   serial,
-  /// The extent is a constant.
+  /// The extent is a constant, or at most `lanes`.
   unrolled,
   /// The iterations run in lockstep as the lanes of vectors, inner loops and allocations included. There are at most
   /// `lanes` of them; with fewer, the rest are masked.
@@ -64,7 +64,7 @@ struct Allocate {
 
 /// Calls a user's routine, which writes `buffers[0]` and reads the others.
 struct Call {
-  ExternalFunction function = nullptr;
+  ExternalRoutine routine;
   std::vector<Buffer> buffers;
   Sizes sizes;
 };
@@ -112,6 +112,12 @@ struct Kernel {
 /// or one more than the position in `failures_of` of a check that failed.
 using KernelFunction = std::int32_t (*)(void* const* buffers, const std::int64_t* symbols, std::int64_t begin,
                                         std::int64_t end);
+
+/// A symbol that any kernel may use: its `begin`. No two calls that run at once have the same.
+inline Size first_task() { return Size::symbol("task.first"); }
+
+/// Throws `Error` if the routine has only a symbol.
+ExternalFunction address_of(const ExternalRoutine& routine);
 
 /// The iterations of the kernel's parallel loop, or 1.
 Size tasks_of(const Kernel& kernel);

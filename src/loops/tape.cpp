@@ -56,6 +56,7 @@ class Recorder {
     tape_.slots.resize(Tape::kFirstPointer + tape_.pointer_count);
     tape_.symbol_count = static_cast<int>(kernel_.symbols.size());
     for (const Size& symbol : kernel_.symbols) symbols_[symbol] = fresh();
+    symbols_[first_task()] = pure({.code = Code::maximum}, integer(0), {.slot = Tape::kBegin});
     TapeSlot pointer = Tape::kFirstPointer;
     for (const Buffer& buffer : kernel_.buffers) {
       declare(buffer, {.slot = pointer});
@@ -352,7 +353,7 @@ class Recorder {
   void add(const Prefetch& /*hint*/) {}
 
   void add(const Call& call) {
-    TapeCall recorded{.function = call.function};
+    TapeCall recorded{.function = address_of(call.routine)};
     for (const Buffer& buffer : call.buffers) recorded.pointers.push_back(memory_of(buffer).pointer.slot);
     for (const Size& size : call.sizes) recorded.sizes.push_back(index(size).slot);
     steps().push_back({.code = Code::call, .extra = static_cast<std::int32_t>(tape_.calls.size())});

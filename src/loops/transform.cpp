@@ -16,7 +16,7 @@ LoopKind outer_kind_of(const For& loop) { return loop.kind == LoopKind::parallel
 
 /// A loop over `var` that runs the body of `loop` with `position` for its variable.
 Stmt loop_over(const Size& var, const For& loop, const Size& position, LoopKind kind, int lanes) {
-  if (kind == LoopKind::unrolled && !(var.end() - var.begin()).is_constant()) kind = LoopKind::serial;
+  if (kind == LoopKind::unrolled && lanes == 1 && !(var.end() - var.begin()).is_constant()) kind = LoopKind::serial;
   return make_for(var, substitute(loop.body, {{loop.var, position}}), kind, lanes);
 }
 

@@ -165,7 +165,7 @@ Stmt Rewriter::operator()(const Stmt& stmt) {
   }
   if (const auto* call = as<Call>(stmt)) {
     Sizes sizes = (*this)(call->sizes);
-    return sizes == call->sizes ? stmt : make_stmt({Call{call->function, call->buffers, std::move(sizes)}});
+    return sizes == call->sizes ? stmt : make_stmt({Call{call->routine, call->buffers, std::move(sizes)}});
   }
   return map_children(stmt, [this](const Stmt& child) { return (*this)(child); });
 }

@@ -10,7 +10,8 @@
 
 #include "core/fail.h"
 #include "core/layout.h"
-#include "lower/draft.h"
+#include "lower/nest.h"
+#include "lower/user/user_nest.h"
 
 namespace tenfuse {
 namespace {
@@ -24,6 +25,7 @@ Size bytes_of(const Buffer& buffer) { return product(buffer.sizes()) * size_of(b
 std::vector<Buffer> operands_of(const Control& control) {
   if (const auto* binding = std::get_if<Binding>(&control.form)) return {binding->values};
   if (const auto* branches = std::get_if<Branches>(&control.form)) return {branches->condition};
+  if (const auto* nest = std::get_if<ScheduledNest>(&control.form)) return nest->operands;
   const auto* loop = std::get_if<Recurrence>(&control.form);
   return loop != nullptr ? loop->initial : std::vector<Buffer>();
 }
@@ -138,9 +140,17 @@ class ControlLowering {
     for (const WriteBack& write : program_.write_backs) plan_.inputs[write.input].written = true;
 
     add_controls(program_, plan_.steps);
+    TensorProgram rest;
+    rest.inputs = program_.inputs;
+    rest.checks = program_.checks;
+    rest.write_backs = program_.write_backs;
     std::vector<Slot> outputs;
     for (const ProgramOutput& output : program_.outputs) {
-      outputs.push_back({Slot::Kind::output, static_cast<int>(outputs.size())});
+      const Slot slot{Slot::Kind::output, static_cast<int>(plan_.outputs.size())};
+      plan_.outputs.push_back(TensorType::contiguous(output.buffer.dtype(), output.buffer.sizes()));
+      if (places_.contains(output.buffer) && places_.at(output.buffer).slot == slot) continue;
+      rest.outputs.push_back(output);
+      outputs.push_back(slot);
       for (const Size& symbol : bound_) {
         const auto has_it = [&](const Size& size) { return mentions(size, symbol); };
         if (std::ranges::any_of(output.buffer.sizes(), has_it) && std::ranges::count(plan_.found_symbols, symbol) == 0)
@@ -148,7 +158,8 @@ class ControlLowering {
       }
     }
     if (!plan_.found_symbols.empty()) plan_.steps.push_back({SizeOutputs{}});
-    plan_.outputs = finish_block(program_, outputs, plan_.steps);
+    const std::vector<TensorType> types = finish_block(rest, outputs, plan_.steps);
+    for (std::size_t k = 0; k < outputs.size(); ++k) plan_.outputs[outputs[k].index] = types[k];
   }
 
  private:
@@ -164,6 +175,10 @@ class ControlLowering {
         steps.push_back({Require{*guard, control.origin.place}});
         continue;
       }
+      if (const auto* nest = std::get_if<ScheduledNest>(&control.form)) {
+        add_nest(*nest, control, steps);
+        continue;
+      }
       TensorProgram segment;
       segment.checks = control.checks;
       std::vector<Slot> operands;
@@ -176,7 +191,80 @@ class ControlLowering {
     }
   }
 
-  static void add(const Guard&, const std::vector<Slot>&, std::vector<Step>&) {}
+  static void add(const std::variant<Guard, ScheduledNest>&, const std::vector<Slot>&, std::vector<Step>&) {}
+
+  void add_nest(const ScheduledNest& nest, const Control& control, std::vector<Step>& steps) {
+    // What the operands show is computed first, so that a view which moves nothing needs no copy.
+    TensorProgram segment;
+    segment.checks = control.checks;
+    std::vector<Buffer> shown;
+    for (const Buffer& operand : nest.operands) {
+      const Uses::Facts* facts = uses_.find(operand);
+      if (facts != nullptr && facts->source.defined() && lies_like(operand, facts->source, facts->source.strides()))
+        shown.push_back(facts->source);
+    }
+    add_segment(std::exchange(segment, {}), {}, shown, steps);
+    std::vector<Slot> slots;
+    std::vector<Slot> copies;
+    for (const Buffer& operand : nest.operands) {
+      if (const std::optional<Slot> slot = slot_with(operand)) {
+        slots.push_back(*slot);
+        uses_.release(operand);
+        continue;
+      }
+      // Only a nest's own input, where the options overrule its strides.
+      if (operand.strides() != contiguous_strides(operand.sizes()))
+        fail("{} is passed contiguous, and the loop nest is scheduled for the strides {}", operand.name(),
+             to_string(operand.strides()));
+      segment.outputs.push_back({operand});
+      draft_.reserve(copies.emplace_back(draft_.new_variable(bytes_of(operand))), bytes_of(operand), steps);
+      slots.push_back(copies.back());
+    }
+    add_segment(std::move(segment), copies, {}, steps);
+
+    for (const Buffer& result : nest.results) {
+      const Size bytes = max(span_of(result), 0) * size_of(result.dtype());
+      const std::optional<Slot> output = output_for(result);
+      draft_.reserve(slots.emplace_back(output ? *output : draft_.new_variable(bytes)), bytes, steps);
+      places_[result] = {slots.back(), {result.dtype(), result.sizes(), result.strides()}};
+    }
+    Sizes symbols = plan_.symbols;
+    std::ranges::copy_if(bound_, std::back_inserter(symbols),
+                         [&](const Size& symbol) { return std::ranges::count(nest.symbols, symbol) > 0; });
+    lower_nest(nest, slots, symbols, control.origin, draft_, steps);
+  }
+
+  /// Whether each element of `view`, by its own strides, is where `source` with these has it.
+  static bool lies_like(const Buffer& view, const Buffer& source, const Sizes& strides) {
+    const Sizes axes = indices_of(make_axes(view.sizes(), "i"));
+    Expr load = view.at(axes);
+    while (load->op == Op::load && load->buffer != source)
+      load = substitute(term_of(*load->buffer->definition), zip(load->buffer->definition->axes, load->indices));
+    const Buffer memory(source.name(), source.dtype(), source.sizes(), strides);
+    return load->op == Op::load && provably_equal(address_of(memory, load->indices), address_of(view, axes));
+  }
+
+  /// Memory that holds `operand` in its own strides already.
+  std::optional<Slot> slot_with(const Buffer& operand) {
+    const Uses::Facts* facts = uses_.find(operand);
+    const Buffer& source = facts != nullptr ? facts->source : operand;
+    if (operand->values) return draft_.add_constant(*operand->values);
+    const auto place = places_.find(source);
+    if (place == places_.end() || !lies_like(operand, source, place->second.type.strides)) return std::nullopt;
+    return place->second.slot;
+  }
+
+  /// The output that a nest can write at once. Where data sizes any output, they all get their memory last.
+  std::optional<Slot> output_for(const Buffer& result) const {
+    bool is_early = result.strides() == contiguous_strides(result.sizes());
+    for (const ProgramOutput& output : program_.outputs) {
+      for (const Size& size : output.buffer.sizes())
+        for_each_leaf(size, [&](const Size& leaf) { is_early &= std::ranges::count(plan_.symbols, leaf) > 0; });
+    }
+    const auto found = std::ranges::find(program_.outputs, result, &ProgramOutput::buffer);
+    if (!is_early || found == program_.outputs.end()) return std::nullopt;
+    return Slot{Slot::Kind::output, static_cast<int>(found - program_.outputs.begin())};
+  }
 
   void add(const Binding& binding, const std::vector<Slot>& operands, std::vector<Step>& steps) {
     for (const Size& symbol : binding.symbols) {

@@ -28,6 +28,10 @@ class Draft {
   /// Memory that these symbols size is planned for their largest values.
   void note_bounded(const Size& symbol) { bounded_.push_back(symbol); }
 
+  /// The kernel's number in the plan, where an equal one may be already.
+  int add_kernel(Kernel kernel);
+  Slot add_constant(const Tensor& values);
+
   /// Appends its steps, and returns the types of its inputs and outputs in an otherwise empty plan.
   Plan add_segment(const Segment& segment, std::vector<Step>& steps);
   Plan finish() &&;

@@ -28,20 +28,18 @@ std::vector<Origin> origins_of(const Group& group) {
 }
 
 /// Adds the group's kernel to the plan, unless an equal one is there, and lists its arguments in `allocations`.
-std::optional<Launch> launch_for(const Group& group, bool for_few_rows, const NestProgram& program, Plan& plan,
-                                 KernelNumbers& numbers, std::vector<int>& allocations) {
+std::optional<Launch> launch_for(const Group& group, bool for_few_rows, const NestProgram& program, Draft& draft,
+                                 std::vector<int>& allocations) {
   const auto is_nothing = [](const Member& member) { return product(member.nest->buffer.sizes()) == 0; };
   // An update of nothing still checks its indices.
   if (std::ranges::all_of(group.members, is_nothing) && !group.first().definition.is<Update>()) return std::nullopt;
   Arguments arguments(program);
-  const Scheduled scheduled = Scheduler(arguments, plan.target, for_few_rows).schedule(group);
+  const Scheduled scheduled = Scheduler(arguments, draft.plan.target, for_few_rows).schedule(group);
   if (is_empty(scheduled.body)) return std::nullopt;
-  Kernel kernel{fmt::format("kernel{}", plan.kernels.size()), {}, program.symbols, scheduled.body};
+  Kernel kernel{.symbols = program.symbols, .body = scheduled.body};
   allocations = arguments.list_buffers(kernel);
   if (scheduled.writes_in_order) mark_streaming_stores(kernel);
-  const auto [known, is_new] = numbers.try_emplace(kernel, std::ssize(plan.kernels));
-  if (is_new) plan.kernels.push_back(kernel);
-  return Launch{known->second, {}, tasks_of(kernel), scheduled.work, origins_of(group)};
+  return Launch{draft.add_kernel(kernel), {}, tasks_of(kernel), scheduled.work, origins_of(group)};
 }
 
 }  // namespace
@@ -89,6 +87,18 @@ void Draft::reserve(const Slot& slot, const Size& bytes, std::vector<Step>& step
   if (slot.kind == Slot::Kind::block) steps.push_back({Reserve{slot, bytes}});
 }
 
+int Draft::add_kernel(Kernel kernel) {
+  kernel.name = fmt::format("kernel{}", plan.kernels.size());
+  const auto [known, is_new] = numbers_.try_emplace(kernel, std::ssize(plan.kernels));
+  if (is_new) plan.kernels.push_back(std::move(kernel));
+  return known->second;
+}
+
+Slot Draft::add_constant(const Tensor& values) {
+  plan.constants.push_back(values);
+  return {Slot::Kind::constant, static_cast<int>(plan.constants.size()) - 1};
+}
+
 Plan Draft::add_segment(const Segment& segment, std::vector<Step>& steps) {
   Plan types;
   NestProgram program;
@@ -119,8 +129,7 @@ Plan Draft::add_segment(const Segment& segment, std::vector<Step>& steps) {
       slot.index = static_cast<int>(plan.prepared_bytes.size());
       plan.prepared_bytes.push_back(allocation.bytes.constant());
     } else if (slot.kind == Slot::Kind::constant) {
-      slot.index = static_cast<int>(plan.constants.size());
-      plan.constants.push_back(program.constants[allocation.slot.index]);
+      slot = add_constant(program.constants[allocation.slot.index]);
     }
     return slot;
   };
@@ -129,7 +138,7 @@ Plan Draft::add_segment(const Segment& segment, std::vector<Step>& steps) {
     for (const bool for_few_rows : {false, true}) {
       if (for_few_rows && !Scheduler::has_kernel_for_few_rows(group, plan.target)) break;
       std::vector<int> allocations;
-      std::optional<Launch> launch = launch_for(group, for_few_rows, program, plan, numbers_, allocations);
+      std::optional<Launch> launch = launch_for(group, for_few_rows, program, *this, allocations);
       if (!launch) continue;
       for (const int allocation : allocations) {
         if (!slots[allocation]) slots[allocation] = assign(program.allocations[allocation]);

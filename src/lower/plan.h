@@ -11,8 +11,6 @@
 
 namespace tenfuse {
 
-class LoopNest;
-
 /// Memory that a kernel is given.
 struct Slot {
   enum class Kind : std::uint8_t {
@@ -176,8 +174,6 @@ struct LoweringTrace {
 };
 
 Plan lower(const TensorProgram& program, const LoweringOptions& options, LoweringTrace* trace = nullptr);
-/// The last symbol is the number of threads, each of which has its own part of a temporary in a parallel loop.
-Plan lower(const LoopNest& nest, const std::vector<Buffer>& inputs, const Target& target);
 
 /// For each kernel; with no instruction for those that only the setup uses.
 std::vector<linear::Function> linearize(const Plan& plan);

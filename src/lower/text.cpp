@@ -56,11 +56,21 @@ class DefinitionPrinter {
   }
   static std::string text(const Contraction& x) {
     std::string operands = fmt::format("{}: {}, {}", ranges(x.inner_axes), x.left.str(), x.right.str());
-    if (!x.bytes) return fmt::format("contract({})", operands);
+    constexpr std::array kOrders{"", "_in_order", "_unfused"};
+    if (!x.bytes) return fmt::format("contract{}({})", kOrders.at(static_cast<std::size_t>(x.summation)), operands);
     if (x.bytes->zero_point.defined()) operands += fmt::format(" less {}", x.bytes->zero_point.str());
     if (x.bytes->has_scales())
       operands += fmt::format("; scales {}, {}", x.bytes->left_scale.str(), x.bytes->right_scale.str());
     return fmt::format("contract_bytes({})", operands);
+  }
+  static std::string text(const Fold& x) {
+    std::vector<Expr> so_far;
+    for (const Expr& first : x.initial)
+      so_far.push_back(Buffer(fmt::format("so_far{}", so_far.size()), first.dtype(), {})());
+    std::vector<std::string> steps;
+    for (std::size_t k = 0; k < so_far.size(); ++k)
+      steps.push_back(fmt::format("from {} by {}", x.initial[k].str(), with_parameters(x.next[k], so_far).str()));
+    return fmt::format("fold({}: {})[{}]", ranges(x.inner_axes), fmt::join(steps, "; "), x.result);
   }
   static std::string text(const Attention& x) {
     return fmt::format("{}attention({}: {}, {}, {}; scale {}{})", x.causal ? "causal_" : "",
@@ -171,6 +181,9 @@ std::string block_text(const TensorProgram& program, DefinitionPrinter& printer,
     } else if (const auto* loop = std::get_if<Recurrence>(&control.form)) {
       line(fmt::format("for {} in 0..{}, from {}:", loop->counter.name(), loop->count.str(), names(loop->initial)));
       text += block_text(*loop->body, printer, indent + "  ");
+    } else if (const auto* nest = std::get_if<ScheduledNest>(&control.form)) {
+      line(fmt::format("{} = scheduled({})", names(nest->results), names(nest->operands)) +
+           comment_for({control.origin}));
     }
   }
   for (const auto& [input, value] : program.write_backs)

@@ -51,6 +51,7 @@ class Call {
   std::string label() const;
 
   const Values& arguments() const { return arguments_; }
+  Call with_arguments(Values arguments) const { return {name_, *schema_, std::move(arguments), *context_}; }
   const Value& operator[](int k) const;
   std::string parameter_name(int k) const;
   bool is_none(int k) const { return (*this)[k].is_none(); }
@@ -106,6 +107,7 @@ class Call {
   /// counter.
   using Step = std::function<std::vector<Buffer>(const Size& counter, const std::vector<Buffer>& values)>;
   std::vector<Buffer> repeat(const Size& count, const std::vector<Buffer>& initial, const Step& step) const;
+  void run(ScheduledNest nest) const { context_->controls.push_back({std::move(nest)}); }
   /// Refuses every call that comes here.
   void refuse_calls(const std::string& fault) const { context_->guards.push_back({-1, fault}); }
 

@@ -153,6 +153,9 @@ class Builder {
     control.checks = std::exchange(current().checks, {});
     const auto* binding = std::get_if<Binding>(&control.form);
     if (binding != nullptr) add_stages(binding->values, node);
+    if (const auto* nest = std::get_if<ScheduledNest>(&control.form)) {
+      for (const Buffer& operand : nest->operands) add_stages(operand, node);
+    }
     const Sizes stated = binding != nullptr && !binding->is_bounded ? binding->symbols : Sizes();
     current().controls.push_back(std::move(control));
     for (const Size& symbol : stated) {

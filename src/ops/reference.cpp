@@ -80,6 +80,23 @@ class Runner {
     }
   }
 
+  void run(const ScheduledNest& nest) {
+    compute_all(nest.operands);
+    std::vector<Tensor> tensors;
+    for (const Buffer& operand : nest.operands) tensors.push_back(copy_of(operand, values_of(operand.strides())));
+    for (const Buffer& result : nest.results)
+      tensors.push_back(memory_[result] =
+                            Tensor::empty(result.dtype(), values_of(result.sizes()), values_of(result.strides())));
+    Kernel kernel{"nest", nest.parameters, {}, nest.body};
+    for (const Buffer& temporary : nest.temporaries) {
+      kernel.buffers.push_back(temporary);
+      tensors.push_back(Tensor::empty(temporary.dtype(), values_of(temporary.sizes()), values_of(temporary.strides())));
+    }
+    std::vector<void*> pointers;
+    for (const Tensor& tensor : tensors) pointers.push_back(tensor.data());
+    launch(std::move(kernel), pointers);
+  }
+
   bool holds(const Buffer& condition) {
     compute_all({condition});
     return tensor_of(condition).at(0) != 0;
@@ -187,7 +204,7 @@ class Runner {
     for (const Buffer& operand : routine.operands) tensors.push_back(copy_of(operand, values_of(operand.strides())));
     std::vector<void*> pointers;
     for (const Tensor& tensor : tensors) pointers.push_back(tensor.data());
-    routine.function(pointers.data(), values_of(routine.sizes).data());
+    address_of(routine.external)(pointers.data(), values_of(routine.sizes).data());
     memory_.emplace(buffer, tensors.front());
   }
 
@@ -210,6 +227,10 @@ class Runner {
       const auto found = stored.find(access.buffer);
       return found == stored.end() ? access : Access{found->second, access.indices};
     });
+    launch(std::move(kernel), pointers);
+  }
+
+  void launch(Kernel kernel, const std::vector<void*>& pointers) const {
     Shape values;
     for (const auto& [symbol, value] : symbols_) {
       kernel.symbols.push_back(symbol);

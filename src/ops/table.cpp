@@ -35,13 +35,22 @@ std::optional<std::vector<OrderedArgument>> order_for(const Schema& schema, std:
   return placed == names.size() ? std::optional(std::move(ordered)) : std::nullopt;
 }
 
-Value results_of(const Call& call, std::vector<Buffer> buffers, int count, bool is_list) {
-  expect(is_list || std::cmp_equal(buffers.size(), count), "its function gave {} results, but its schema has {}",
-         buffers.size(), count);
-  for (const Buffer& buffer : buffers) expect(buffer.defined(), "its function gave an empty Buffer");
-  buffers = within_bounds(call, std::move(buffers));
-  if (count == 1 && !is_list) return buffers.front();
-  return Values(buffers.begin(), buffers.end());
+template <typename Function>
+Meaning meaning_of(const std::string& schema, Function function) {
+  int count = 0;
+  try {
+    expect(function != nullptr, "it has no function");
+    count = parse_schema(schema).results;
+  } catch (const Error& error) {
+    fail("cannot add the op '{}': {}", schema, error.message());
+  }
+  return [function = std::move(function), count, is_list = schema.ends_with("[]")](Call& call) -> Value {
+    const std::vector<Buffer> buffers = results_of(call, function);
+    expect(is_list || std::cmp_equal(buffers.size(), count), "its function gave {} results, but its schema has {}",
+           buffers.size(), count);
+    if (count == 1 && !is_list) return buffers.front();
+    return Values(buffers.begin(), buffers.end());
+  };
 }
 
 }  // namespace
@@ -106,17 +115,12 @@ std::vector<std::string> schemas_of(const OpTable& table, std::string_view name)
 }  // namespace ops
 
 OpTable& OpTable::add(const std::string& schema, OpFunction function) {
-  int count = 0;
-  try {
-    ops::expect(function != nullptr, "it has no function");
-    count = ops::parse_schema(schema).results;
-  } catch (const Error& error) {
-    fail("cannot add the op '{}': {}", schema, error.message());
-  }
-  auto meaning = [function = std::move(function), count, is_list = schema.ends_with("[]")](ops::Call& call) {
-    return ops::results_of(call, function(OpArguments(call)), count, is_list);
-  };
-  added_ = std::make_shared<const ops::UserOps>(schema, std::move(meaning), added_);
+  added_ = std::make_shared<const ops::UserOps>(schema, ops::meaning_of(schema, std::move(function)), added_);
+  return *this;
+}
+
+OpTable& OpTable::add_scheduled(const std::string& schema, NestFunction function) {
+  added_ = std::make_shared<const ops::UserOps>(schema, ops::meaning_of(schema, std::move(function)), added_);
   return *this;
 }
 

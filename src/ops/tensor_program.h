@@ -7,12 +7,6 @@
 
 namespace tenfuse {
 
-/// Something that the sizes of a call must satisfy: `non_negative >= 0`.
-struct Guard {
-  Size non_negative;
-  std::string message;
-};
-
 /// The graph node that a buffer comes from.
 struct Origin {
   std::string op;
@@ -76,9 +70,22 @@ struct Recurrence {
   bool has_condition = false;
 };
 
+/// Loops that a user has scheduled. They fill `results` from `operands`, each of which they take in its own strides.
+struct ScheduledNest {
+  Stmt body;
+  /// What stands in `body` for each operand and then for each result.
+  std::vector<Buffer> parameters;
+  /// The other buffers that it does not allocate.
+  std::vector<Buffer> temporaries;
+  /// Those that `body` mentions and does not bind.
+  Sizes symbols;
+  std::vector<Buffer> operands;
+  std::vector<Buffer> results;
+};
+
 /// What cannot be told by stages alone. A guard is here if only part of a call needs it, or it mentions a bound symbol.
 struct Control {
-  std::variant<Guard, Binding, Branches, Recurrence> form;
+  std::variant<Guard, Binding, Branches, Recurrence, ScheduledNest> form;
   Origin origin;
   /// As `TensorProgram::checks`, to be run before it.
   std::vector<Buffer> checks;

@@ -1,11 +1,15 @@
 #pragma once
 
+// What users define, as a part of a graph or as a whole program. Every access is held to the bounds of its buffer.
+
 #include "ops/call.h"
+#include "tenfuse/ops.h"
 
 namespace tenfuse::ops {
 
-/// The results of a user's op, with every read held to the bounds of its buffer. A read that the sizes decide is
-/// proved, refused or guarded; any other is clamped, and fails the call where the clamp acts.
-std::vector<Buffer> within_bounds(const Call& call, std::vector<Buffer> results);
+std::vector<Buffer> results_of(const Call& call, const OpFunction& function);
+std::vector<Buffer> results_of(const Call& call, const NestFunction& function);
+
+TensorProgram program_of(const LoopNest& nest, const std::vector<Buffer>& inputs);
 
 }  // namespace tenfuse::ops

@@ -250,7 +250,7 @@ TEST_F(AsmjitKernels, BranchesAndChecks) {
 
 TEST(Asmjit, LeavesExternalCallsToLlvm) {
   const Buffer out("out", DType::float32, {1});
-  const Stmt call = make_stmt({Call{[](void* const*, const std::int64_t*) {}, {out}, {}}});
+  const Stmt call = make_stmt({Call{{[](void* const*, const std::int64_t*) {}}, {out}, {}}});
   EXPECT_FALSE(codegen::emit_x86(linear::linearize({"call", {out}, {}, call}, codegen::kX86Lanes)));
 }
 

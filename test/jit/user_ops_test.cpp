@@ -82,6 +82,30 @@ TEST_F(UserOp, ItCanRequireSizes) {
   EXPECT_THAT([&] { f({counting({1}), counting({1})}); }, FailsWith("my::op: too short"));
 }
 
+TEST(ScheduledOp, RunsInAGraphAndInTheReference) {
+  OpTable table;
+  table.add_scheduled("my::scale(Tensor x, float by) -> Tensor", [](const OpArguments& given) {
+    const Buffer x = given.tensor(0);
+    const Buffer y = compute("y", x.sizes(), [&](const Sizes& i) { return x.at(i) * given.number(1, x.dtype()); });
+    LoopNest nest({y});
+    nest.parallelize(nest.loops_of(y)[0]);
+    return nest;
+  });
+  const Graph graph = Graph::parse(R"(graph(%x : Float(n, 2), %by : float):
+    %a = my::scale(%x, %by)
+    %t = aten::t(%a)
+    %b = my::scale(%t, 2.)
+    %c = aten::add(%b, %t)
+    return (%c, %a, %a))");
+  const CompileOptions options{.caching = Caching::off, .pass_options = {.ops = &table}};
+  const std::vector<Tensor> inputs{counting({2, 2}), Tensor::of(DType::float64, {}, {10})};
+  for (const auto& outputs : {compile(graph, options)(inputs), run_reference(graph, inputs, options)}) {
+    EXPECT_THAT(values_of(outputs[0]), ElementsAre(0, 60, 30, 90));
+    EXPECT_THAT(values_of(outputs[1]), ElementsAre(0, 10, 20, 30));
+    EXPECT_THAT(values_of(outputs[2]), ElementsAre(0, 10, 20, 30));
+  }
+}
+
 TEST_F(UserOp, AReducerMayReadABuffer) {
   const auto horner = [](const Buffer& a, const Buffer& b, const OpArguments&) {
     const Reducer reducer{cast(a.dtype(), 0), [&](const Expr& sum, const Expr& term) { return sum * b() + term; }};

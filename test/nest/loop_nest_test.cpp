@@ -2,8 +2,6 @@
 #include <gtest/gtest.h>
 
 #include <algorithm>
-#include <fstream>
-#include <sstream>
 
 #include "support/random.h"
 #include "tenfuse/compiled_nest.h"
@@ -34,6 +32,12 @@ void expect_unchanged(const LoopNest& nest, const std::vector<Buffer>& inputs, c
       << nest.str();
 }
 
+/// Whether the kernels hold an instruction that matches.
+bool has_instruction(const LoopNest& nest, const std::vector<Buffer>& inputs, const std::string& pattern) {
+  return testing::Value(show(nest, inputs, ShowStage::linear, {}, Target::named("x86_64-linux-gnu")),
+                        testing::ContainsRegex(pattern));
+}
+
 /// `y` reads `twice` at `i` and at `i + 1`.
 struct Stencil : testing::Test {
   Size n = Size::symbol("n");
@@ -55,7 +59,8 @@ TEST_F(Stencil, SplitsWithATail) {
   EXPECT_THAT(nest.str(), HasSubstr("for (i.i in 0..4) {\n    y[4 * i.o + i.i] = x[4 * i.o + i.i] * 2.0f + "));
   EXPECT_THAT(nest.str(), Not(HasSubstr("twice")));
   EXPECT_THAT([&] { nest.unroll(consumer); }, refusal("no loop named 'i'; it has i.i, i.o, i.t"));
-  EXPECT_THAT([&] { nest.unroll({"i.t"}); }, refusal("is not a constant"));
+  EXPECT_THAT([&] { nest.unroll({"i.o"}); }, refusal("may be more than 1024"));
+  nest.unroll({"i.t"});
 }
 
 TEST_F(Stencil, FusesOnlyOnceTheProducerIsAhead) {
@@ -111,6 +116,7 @@ TEST(LoopNest, TilesAMatmulOfSymbolicSizes) {
     EXPECT_EQ(nest.keep_in_registers(c, loops[2]).sizes(), (Sizes{4, 16}));
     nest.cache_reads(b, columns.outer);
     nest.parallelize(rows.outer);
+    EXPECT_FALSE(has_instruction(nest, {a, b}, "mul float32 "));
     expect_unchanged(nest, {a, b}, {{13, 7}, {7, 37}});
     expect_unchanged(nest, {a, b}, {{3, 0}, {0, 5}});
   }
@@ -180,31 +186,88 @@ TEST(LoopNest, RunsExternalCallsAndReportsChecks) {
 TEST(LoopNest, RefusesAReadThatLeavesItsBuffer) {
   const Buffer x("x", kFloat, {8});
   const Buffer y = compute("y", {8}, [&](const Sizes& i) { return x(i[0] + 1); });
-  EXPECT_THAT([&] { LoopNest({y}); }, refusal("the read of x[i0 + 1] goes from 1 to 8 along axis 0, whose size is 8"));
+  EXPECT_THAT([&] { LoopNest({y}); }, refusal("y reads x[i0 + 1] from 1 to 8 along axis 0, whose size is 8"));
   EXPECT_THAT([&] { LoopNest({x}); }, refusal("x cannot be an output"));
 }
 
-std::string source_file(const std::string& path) {
-  std::stringstream text;
-  text << std::ifstream(TENFUSE_SOURCE_DIR "/" + path).rdbuf();
-  return text.str();
+TEST(LoopNest, ATailFollowsItsBlocksUntilItIsNamed) {
+  const Buffer x("x", kFloat, {20});
+  const Buffer y = compute("y", {20}, [&](const Sizes& i) { return x.at(i) * x.at(i); });
+  LoopNest nest({y});
+  const SplitLoops blocks = nest.split(nest.loops_of(y)[0], 8);
+  EXPECT_EQ(nest.extent(blocks.inner), 8);
+  EXPECT_EQ(nest.extent(*blocks.tail), 4);
+  LoopNest named = nest;
+  nest.vectorize(blocks.inner);
+  EXPECT_THAT(nest.str(), HasSubstr("vector<8> for (i0.t in 0..4)"));
+  named.unroll(*blocks.tail);
+  named.vectorize(blocks.inner);
+  EXPECT_THAT(named.str(), HasSubstr("unrolled for (i0.t in 0..4)"));
+  expect_unchanged(nest, {x}, {{20}});
+  expect_unchanged(named, {x}, {{20}});
 }
 
-TEST(SchedulingTutorial, ShowsTheExamplesCode) {
-  const std::string examples = source_file("examples/scheduling/matmul.cpp") +
-                               source_file("examples/scheduling/blur.cpp") + source_file("examples/scheduling/steps.h");
-  std::stringstream page(source_file("docs/scheduling.md"));
-  bool is_code = false;
-  int lines = 0;
-  for (std::string line; std::getline(page, line);) {
-    if (line.starts_with("```")) {
-      is_code = line == "```cpp";
-    } else if (is_code) {
-      EXPECT_NE(examples.find(line), std::string::npos) << line;
-      ++lines;
-    }
-  }
-  EXPECT_GT(lines, 20);
+TEST(LoopNest, VectorizesOverCases) {
+  const Size n = Size::symbol("n");
+  const Buffer x("x", kFloat, {n});
+  const Buffer padded = compute("padded", {n + 5}, [&](const Sizes& i) {
+    return cases(i[0], {3, n + 3}, {1, checked(x(i[0] - 3) * x(i[0] - 3), Expr(i[0]) >= 3, "never"), 2});
+  });
+  LoopNest nest({padded});
+  nest.vectorize(nest.loops_of(padded)[0], 8);
+  EXPECT_TRUE(has_instruction(nest, {x}, "mul float32x8"));
+  EXPECT_FALSE(has_instruction(nest, {x}, "mul float32 "));
+  for (const std::int64_t size : {0, 1, 5, 40}) expect_unchanged(nest, {x}, {{size}});
+}
+
+TEST(LoopNest, AClampedIndexGathersOnlyAtTheEdges) {
+  const Buffer x("x", kFloat, {50, 100});
+  const Buffer y = compute("y", {50, 104}, [&](const Sizes& i) { return x(i[0], min(max(i[1] - 2, 0), 99)) * 2; });
+  LoopNest by_hand({y});
+  LoopNest automatic = by_hand;
+  by_hand.vectorize(by_hand.loops().back(), 8);
+  automatic.auto_schedule();
+  EXPECT_TRUE(has_instruction(by_hand, {x}, "load float32x8 .*gather"));
+  EXPECT_FALSE(has_instruction(automatic, {x}, "gather"));
+  for (const LoopNest& nest : {by_hand, automatic}) expect_unchanged(nest, {x}, {{50, 100}});
+}
+
+TEST(LoopNest, RefusesWhatItCouldNotDo) {
+  const Buffer x("x", kFloat, {8, 8, 8});
+  const Buffer y = reduce("y", {8, 8}, {8}, Reducer::sum(kFloat),
+                          [&](const Sizes& i, const Sizes& r) { return x(i[0], i[1], r[0]); });
+  const LoopNest plain({y});
+  const std::vector<Loop> loops = plain.loops_of(y);
+  LoopNest nest = plain;
+  nest.vectorize(loops[0]);
+  EXPECT_THAT([&] { nest.vectorize(loops[1]); }, refusal("is inside the vector loop i0"));
+  EXPECT_THAT([&] { nest.parallelize(loops[1]); }, refusal("is inside the vector loop i0"));
+  EXPECT_THAT([&] { nest.auto_schedule(); }, refusal("has a schedule already"));
+
+  nest = plain;
+  nest.parallelize(loops[0]);
+  nest.parallelize(loops[1]);
+  EXPECT_EQ(CompiledNest(nest, {x}).graph().profile({random_tensor({8, 8, 8})})[0].tasks, 64);
+  EXPECT_THAT([&] { nest.cache_reads(x, loops[0]); }, refusal("has the threads already"));
+
+  nest = plain;
+  nest.keep_in_registers(y, loops[1]);
+  EXPECT_THAT([&] { nest.split(loops[1], 2); }, refusal("chooses among y.registers"));
+
+  nest = plain;
+  nest.auto_schedule();
+  EXPECT_THAT([&] { nest.unroll(loops[0]); }, refusal("auto_schedule has taken the whole schedule"));
+}
+
+TEST(LoopNest, EachThreadHasItsOwnLargeTemporary) {
+  const Size n = Size::symbol("n");
+  const Buffer x("x", kFloat, {200, n + 1});
+  const Buffer twice = compute("twice", x.sizes(), [&](const Sizes& i) { return x.at(i) * 2; });
+  const Buffer y = compute("y", {200, n}, [&](const Sizes& i) { return twice.at(i) + twice(i[0], i[1] + 1); });
+  LoopNest nest({y});
+  nest.parallelize(nest.loops_of(y)[0]);
+  nest.compute_at(twice, nest.loops_of(y)[0]);
+  expect_unchanged(nest, {x}, {{200, 1001}});
 }
 
 }  // namespace

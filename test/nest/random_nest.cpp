@@ -38,7 +38,7 @@ Buffer random_stage(const std::string& name, const Buffer& a, const Buffer& b, c
   const auto reduced = [&](const Sizes& extents, const std::function<Expr(const Sizes&, const Sizes&)>& term) {
     return reduce(name, a.sizes(), extents, reducer, term);
   };
-  switch (random.between(0, 8)) {
+  switch (random.between(0, 15)) {
     case 0: return one([&](const Sizes& i) { return cases(i[1], {columns / 2}, {near(a, i), -near(b, i)}); });
     case 1: return one([&](const Sizes& i) { return select(Expr(i[0]) < Expr(i[1] + 2), a.at(i), near(b, i)); });
     case 2: return one([&](const Sizes& i) { return a(to_index(picks(i[0]), 0, rows), i[1]) - b.at(i); });
@@ -49,6 +49,41 @@ Buffer random_stage(const std::string& name, const Buffer& a, const Buffer& b, c
     case 5:
       return reduced(
           {2, 3}, [&](const Sizes& i, const Sizes& r) { return a(min(i[0] + r[0], rows - 1), max(i[1] - r[1], 0)); });
+    case 6:
+      return scan(name, a.sizes(), static_cast<int>(random.between(0, 1)), reducer,
+                  [&](const Sizes& i) { return near(a, i); });
+    case 7: {
+      const auto target = [&](const Sizes& r) { return Sizes{to_index(picks(r[0])), moved(r[1], columns, random)}; };
+      return update(
+          name, a, a.sizes(), target, [&](const Sizes& r) { return b.at(r); },
+          random.percent(50) ? std::optional(reducer) : std::nullopt);
+    }
+    case 8: {
+      const auto step = [&](const Sizes& i, const Sizes& r, const std::vector<Expr>& so_far) {
+        const Expr term = a(i[0], r[0]) - b(i[0], max(min(to_index(so_far[1]), i[1]), 0));
+        return std::vector{max(term, so_far[0]), select(term > so_far[0], Expr(r[0]), so_far[1])};
+      };
+      const auto results = fold({name + ".top", name + ".place"}, a.sizes(), {columns}, {cast(dtype, 0), 0}, step);
+      return one([&](const Sizes& i) { return results[0].at(i) + cast(dtype, results[1].at(i)); });
+    }
+    case 9:
+    case 10: {
+      const auto factors = [&](const Sizes& i, const Sizes& r) {
+        const Size row = random.percent(20) ? to_index(picks(i[0]), 0, rows) : i[0];
+        const Expr left = random.percent(20) ? cases(r[0], {2}, {a(row, r[0]), Expr(0)}) : a(row, r[0]);
+        return std::pair(left, random.percent(20) ? cast(dtype, i[1] - r[0]) : b(r[0], i[1]));
+      };
+      const Buffer sum = contract(name + ".sum", a.sizes(), {min(rows, columns)}, factors);
+      return one([&](const Sizes& i) { return cast(dtype, sum.at(i)); });
+    }
+    case 11: {
+      const Buffer top = reduce_in_lanes(name + ".top", {rows}, columns, Reducer::sum(dtype),
+                                         [&](const Sizes& i, const Size& r) { return a(i[0], r); });
+      return one([&](const Sizes& i) { return near(b, i) - top(i[0]); });
+    }
+    case 12:
+      return reduced({min(rows, columns)},
+                     [&](const Sizes& i, const Sizes& r) { return a(i[0], r[0]) * b(r[0], i[1]); });
     default:
       return one([&](const Sizes& i) {
         const Expr first = near(a, i);
@@ -63,7 +98,7 @@ Buffer random_stage(const std::string& name, const Buffer& a, const Buffer& b, c
 RandomNest::RandomNest(Random& random) {
   Sizes extents;
   for (const char* name : {"n", "m"}) {
-    extents.emplace_back(random.percent(4) ? 0 : random.one_of({1, 2, 3, 5, 7, 8, 9, 12, 16, 17, 21}));
+    extents.emplace_back(random.percent(4) ? 0 : random.one_of({1, 2, 3, 5, 7, 8, 9, 12, 16, 17, 21, 35}));
     if (random.percent(35)) {
       sizes.emplace_back(Size::symbol(name), extents.back());
       extents.back() = sizes.back().first;

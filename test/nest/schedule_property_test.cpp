@@ -82,7 +82,11 @@ const std::vector<std::pair<std::string, Primitive>> kPrimitives = {
     {"rfactor",
      [](const Draw& d) {
        if (is_float(d.buffers.front().dtype())) throw Error("it would round differently");
-       d.make_buffer(&LoopNest::rfactor, true);
+       for (const Buffer& buffer : std::vector(d.buffers)) {
+         if (buffer->definition && buffer->definition->is<Reduction>())
+           return d.buffers.push_back(d.nest.rfactor(buffer, d.nested(1, buffer).front()));
+       }
+       throw Error("there is no reduction");
      }},
     {"cache_reads", [](const Draw& d) { d.make_buffer(&LoopNest::cache_reads, false); }},
     {"cache_writes", [](const Draw& d) { d.make_buffer(&LoopNest::cache_writes, true); }},
@@ -134,14 +138,32 @@ TEST(RandomSchedules, AreRefusedOrKeepEveryBit) {
     SCOPED_TRACE(history + "\n" + nest.str());
     EXPECT_NO_THROW({
       expect_same_bits(interpret(nest.nest(), nest.nest().closed(), given), expected, "the interpreter");
+      expect_same_bits(interpret(nest.nest(), nest.nest().peeled().closed(), given), expected, "the printed loops");
       for (const Backend backend : {Backend::interp, Backend::llvm, Backend::asmjit}) {
-        const CompiledNest compiled(nest, given.inputs, {.backend = backend, .threads = 2});
+        const CompiledNest compiled(nest, given.inputs, {.backend = backend, .threads = 2, .caching = Caching::off});
         expect_same_bits(compiled(given.tensors), expected, backend == Backend::interp ? "kernels" : "machine code");
       }
     });
   }
   // A library that refused everything would pass the rest.
   for (const auto& [name, primitive] : kPrimitives) EXPECT_GE(counts[name], seeds.count / 150) << name;
+}
+
+TEST(RandomSchedules, TheAutomaticOneKeepsEveryBit) {
+  const Seeds seeds(150);
+  for (std::uint64_t seed = seeds.first; seed < seeds.first + seeds.count && !HasFailure(); ++seed) {
+    Random random(seed);
+    const RandomNest given(random);
+    LoopNest nest(given.outputs);
+    SCOPED_TRACE("TENFUSE_FUZZ_SEED=" + std::to_string(seed) + "\n" + nest.str());
+    const std::vector<Tensor> expected = interpret(nest.nest(), nest.nest().closed(), given);
+    nest.auto_schedule();
+    for (const Backend backend : {Backend::interp, Backend::asmjit}) {
+      const NestOptions options{.backend = backend, .caching = Caching::off};
+      EXPECT_NO_THROW(
+          expect_same_bits(CompiledNest(nest, given.inputs, options)(given.tensors), expected, "automatic"));
+    }
+  }
 }
 
 TEST(Simplifier, KeepsValuesAndIsIdempotent) {

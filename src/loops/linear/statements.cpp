@@ -48,6 +48,7 @@ Function Emitter::run() {
   if (const auto* loop = as<For>(kernel_.body); loop && loop->kind == LoopKind::parallel) {
     const Id begin = builder_.pure({.code = Code::task_begin});
     const Id end = builder_.pure({.code = Code::task_end});
+    bindings_.push_back({first_task(), begin});
     emit_if(builder_.compute(Op::lt, begin, end), [&] { emit_serial(*loop, loop->body, begin, end); });
   } else {
     emit(kernel_.body);
@@ -98,6 +99,14 @@ void Emitter::emit(const For& loop) {
   if (count && (*count <= 1 || loop.kind == LoopKind::unrolled)) {
     for (std::int64_t k = 0; k < *count; ++k) {
       emit_bound({loop.var, builder_.compute(Op::add, begin, builder_.integer(k)), k, *count, conditions_}, loop.body);
+    }
+    return;
+  }
+  if (loop.kind == LoopKind::unrolled && loop.lanes > 1) {
+    for (int k = 0; k < loop.lanes; ++k) {
+      const Id step = builder_.integer(k);
+      emit_if(builder_.compute(Op::lt, step, extent),
+              [&] { emit_bound({loop.var, builder_.compute(Op::add, begin, step)}, loop.body); });
     }
     return;
   }
@@ -179,7 +188,7 @@ void Emitter::emit(const Allocate& allocate) {
 }
 
 void Emitter::emit(const Call& call) {
-  ExternalCall external{call.function};
+  ExternalCall external{call.routine};
   for (const Buffer& buffer : call.buffers) {
     external.pointers.push_back(pointer_to(buffer, {}));
     const Location& location = locate(buffer);

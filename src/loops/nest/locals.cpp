@@ -31,17 +31,17 @@ Buffer cache_in(LoopTree& nest, const Buffer& buffer, const Loop& loop, bool is_
   return local.buffer();
 }
 
-Stmt unrolled_if_constant(const For& loop) {
-  return with_kind(loop, loop.extent().is_constant() ? LoopKind::unrolled : LoopKind::serial);
+Stmt unrolled_if_bounded(const For& loop) {
+  const std::optional<int> most = most_iterations(loop, kMostUnrolledCopies);
+  return most ? with_kind(loop, LoopKind::unrolled, *most) : with_kind(loop, LoopKind::serial);
 }
 
 /// A register is named in the code, so only unrolled and vector loops can choose one.
-Stmt register_loops(const Window& local, Stmt body) {
+Stmt register_loops(const Window& local, Stmt body, bool is_in_lanes) {
   for (int axis = local.buffer().rank() - 1; axis >= 0; --axis) {
-    const For loop{local.axes()[axis], body};
-    const std::int64_t lanes = local.buffer().sizes()[axis].constant();
-    const bool is_vector = axis == local.buffer().rank() - 1 && lanes > 1 && lanes <= kMostLanes;
-    body = is_vector ? with_kind(loop, LoopKind::vector, static_cast<int>(lanes)) : unrolled_if_constant(loop);
+    const auto count = static_cast<int>(local.buffer().sizes()[axis].constant());
+    const bool is_vector = !is_in_lanes && axis == local.buffer().rank() - 1 && count > 1 && count <= kMostLanes;
+    body = make_for(local.axes()[axis], body, is_vector ? LoopKind::vector : LoopKind::unrolled, std::max(count, 1));
   }
   return body;
 }
@@ -53,7 +53,7 @@ Stmt unroll_choosers(const Stmt& stmt, const MemoryAccesses& accesses) {
   const bool chooses = std::ranges::any_of(accesses, [&](const MemoryAccess& access) {
     return std::ranges::any_of(*access.indices, [&](const Size& index) { return mentions(index, loop->var); });
   });
-  return chooses ? unrolled_if_constant(*loop) : result;
+  return chooses ? unrolled_if_bounded(*loop) : result;
 }
 
 }  // namespace
@@ -108,7 +108,11 @@ Buffer LoopNest::cache_writes(const Buffer& buffer, const Loop& loop) {
 Buffer LoopNest::keep_in_registers(const Buffer& buffer, const Loop& loop) {
   const std::string action = fmt::format("keep {} in registers during {}", name_of(buffer), loop.name);
   return edit_for<Buffer>(nest_, action, [&](LoopTree& nest) {
-    const Stmt whole = nest.path_to(loop).back();
+    const std::vector<Stmt> path = nest.path_to(loop);
+    const Stmt& whole = path.back();
+    const bool is_in_lanes = std::any_of(path.begin(), path.end() - 1, [](const Stmt& stmt) {
+      return as<For>(stmt) != nullptr && as<For>(stmt)->kind == LoopKind::vector;
+    });
     const MemoryAccesses accesses = indexed_accesses_of(whole, buffer);
     Window local(nest, accesses, loop, ".registers");
     local.mark_as_tile();
@@ -118,8 +122,9 @@ Buffer LoopNest::keep_in_registers(const Buffer& buffer, const Loop& loop) {
       fail("the loop touches {} elements, and registers hold {} bytes; tile it first", to_string(sizes),
            kMostRegisterBytes);
     }
-    std::vector<Stmt> body = {register_loops(local, local.load()), local.redirect(unroll_choosers(whole, accesses))};
-    if (has_write(accesses)) body.push_back(register_loops(local, local.store()));
+    std::vector<Stmt> body = {register_loops(local, local.load(), is_in_lanes),
+                              local.redirect(unroll_choosers(whole, accesses))};
+    if (has_write(accesses)) body.push_back(register_loops(local, local.store(), is_in_lanes));
     nest.replace(loop, make_allocate(local.buffer(), make_block(std::move(body))));
     return local.buffer();
   });

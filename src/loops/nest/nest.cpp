@@ -1,9 +1,11 @@
 #include "loops/nest/nest.h"
 
 #include <algorithm>
+#include <map>
+#include <unordered_set>
 
-#include "loops/definition.h"
-#include "loops/nest/bounds.h"
+#include "core/stack.h"
+#include "loops/nest/in_bounds.h"
 #include "loops/transform.h"
 #include "loops/walk.h"
 
@@ -12,7 +14,7 @@ namespace {
 
 using Names = std::set<std::string>;
 
-Names loop_names(const Stmt& root) {
+Names names_in(const Stmt& root) {
   Names names;
   for_each_stmt(root, [&](const Stmt& stmt) {
     if (const auto* loop = as<For>(stmt)) names.insert(loop->var.name());
@@ -20,18 +22,18 @@ Names loop_names(const Stmt& root) {
   return names;
 }
 
-/// A new name avoids `present` too, so that it captures no variable and displaces no later loop.
-Stmt name_apart(const Stmt& stmt, Names& taken, const Names& present) {
+/// A new name avoids `present` too, so that it captures no variable and displaces no later loop. `numbers` has the last
+/// that each name was given.
+Stmt name_apart(const Stmt& stmt, Names& taken, const Names& present, std::map<std::string, int>& numbers) {
   Stmt named = stmt;
-  if (const auto* loop = as<For>(stmt)) {
-    std::string name = loop->var.name();
-    for (int number = 2; taken.contains(name) || (number > 2 && present.contains(name)); ++number) {
-      name = fmt::format("{}_{}", loop->var.name(), number);
-    }
-    taken.insert(name);
-    if (name != loop->var.name()) named = with_name(*loop, name);
+  if (const auto* loop = as<For>(stmt); loop != nullptr && !taken.insert(loop->var.name()).second) {
+    int& number = numbers.try_emplace(loop->var.name(), 1).first->second;
+    std::string name;
+    do name = fmt::format("{}_{}", loop->var.name(), ++number);
+    while (present.contains(name) || !taken.insert(name).second);
+    named = with_name(*loop, name);
   }
-  return map_children(named, [&](const Stmt& child) { return name_apart(child, taken, present); });
+  return map_children(named, [&](const Stmt& child) { return name_apart(child, taken, present, numbers); });
 }
 
 bool descend(const Stmt& stmt, const std::string& name, std::vector<Stmt>& path) {
@@ -41,48 +43,6 @@ bool descend(const Stmt& stmt, const std::string& name, std::vector<Stmt>& path)
   for_each_child(stmt, [&](const Stmt& child) { found = found || descend(child, name, path); });
   if (!found) path.pop_back();
   return found;
-}
-
-void check_kinds_within(const Stmt& stmt, std::int64_t copies) {
-  if (const auto* loop = as<For>(stmt)) {
-    const Size extent = loop->extent();
-    if (loop->kind == LoopKind::unrolled) {
-      if (!extent.is_constant()) {
-        fail("the extent of {}, {}, is not a constant; split it first", loop->var.name(), extent.str());
-      }
-      copies *= std::clamp<std::int64_t>(extent.constant(), 1, kMostUnrolledCopies + 1);
-      if (copies > kMostUnrolledCopies) {
-        fail("unrolling {} would make more than {} copies of its body", loop->var.name(), kMostUnrolledCopies);
-      }
-    } else if (loop->kind != LoopKind::serial) {
-      forbid(find_carried_dependence(accesses_of(loop->body), loop->var));
-    }
-  }
-  for_each_child(stmt, [&](const Stmt& child) { check_kinds_within(child, copies); });
-}
-
-/// Refuses a read that is sure to leave its buffer. That is decided for sums of variables whose ranges are fixed.
-void check_reads(const Buffer& reader, const Stmt& loops) {
-  bool has_cases = false;
-  for_each_expr(loops, [&](const Expr& expr) { has_cases |= expr->op == Op::cases; });
-  if (has_cases) return;
-  for (const MemoryAccess& access : accesses_of(loops)) {
-    const auto is_fixed = [&](const Size& var) {
-      return bound_of(var.end(), access.loops, Extreme::highest) == var.end() && !provably_le(var.end(), var.begin());
-    };
-    if (!access.indices || !std::ranges::all_of(access.loops, is_fixed)) continue;
-    for (int axis = 0; axis < access.buffer.rank(); ++axis) {
-      const Size& index = (*access.indices)[axis];
-      const Size& size = access.buffer.sizes()[axis];
-      if (!std::ranges::all_of(terms_of(index), [](const Term& term) { return term.unit().is_symbol(); })) continue;
-      const Size lowest = bound_of(index, access.loops, Extreme::lowest).value_or(0);
-      const Size highest = bound_of(index, access.loops, Extreme::highest).value_or(-1);
-      if (provably_lt(lowest, 0) || provably_le(size, highest)) {
-        fail("in {}, {} goes from {} to {} along axis {}, whose size is {}", reader.name(), access.str(), lowest.str(),
-             highest.str(), axis, size.str());
-      }
-    }
-  }
 }
 
 void add_free_symbols(const Sizes& sizes, const Sizes& bound, Sizes& symbols) {
@@ -102,9 +62,31 @@ void add_free_symbols(const Stmt& loops, Sizes& symbols) {
       bound.push_back(loop->var);
       add_free_symbols({loop->var.begin(), loop->var.end()}, bound, symbols);
     }
+    if (const auto* store = as<Store>(stmt)) add_free_symbols(store->indices, bound, symbols);
     if (const auto* call = as<Call>(stmt)) add_free_symbols(call->sizes, bound, symbols);
   });
   for_each_expr(loops, [&](const Expr& expr) { add_free_symbols(expr->indices, bound, symbols); });
+}
+
+/// The results of one fold share their loops.
+Stmt loops_of_fold(const Definition& definition, const std::vector<Buffer>& results) {
+  const auto store_all = [&](const std::vector<Expr>& values) {
+    std::vector<Stmt> stores;
+    for (const Buffer& result : results)
+      stores.push_back(make_store(result, definition.axes, values[result->definition->as<Fold>()->result]));
+    return make_block(std::move(stores));
+  };
+  return make_loops(definition.axes, fold_in_locals(*definition.as<Fold>(), results[0].name(), make_loops, store_all));
+}
+
+bool are_of_one_fold(const Buffer& a, const Buffer& b) {
+  const auto* x = a->definition->as<Fold>();
+  const auto* y = b->definition ? b->definition->as<Fold>() : nullptr;
+  const auto are_shared = [](const auto& p, const auto& q) {
+    return std::ranges::equal(p, q, {}, &Expr::node, &Expr::node);
+  };
+  return x != nullptr && y != nullptr && a.sizes() == b.sizes() && x->inner_axes == y->inner_axes &&
+         are_shared(x->next, y->next) && are_shared(x->initial, y->initial);
 }
 
 }  // namespace
@@ -115,39 +97,58 @@ LoopTree::LoopTree(std::vector<Buffer> outputs) : root_(make_block({})), outputs
     if (!output->definition) fail("{} cannot be an output: it is not made by compute or reduce", output.name());
     if (std::ranges::count(outputs_, output) > 1) fail("{} is given twice as an output", output.name());
   }
-  std::vector<Stmt> stmts;
-  for (const Buffer& buffer : topological_order(outputs_)) {
-    add_symbols_of(buffer, symbols_);
-    if (!buffer->definition) {
-      sources_.push_back(buffer);
-      continue;
+  with_stack(kCompilerStackBytes, [&] {
+    std::vector<Stmt> stmts;
+    const std::vector<Buffer> order = topological_order(outputs_);
+    std::unordered_set<Buffer, BufferHash> done;
+    for (auto buffer = order.begin(); buffer != order.end(); ++buffer) {
+      add_symbols_of(*buffer, symbols_);
+      if (!(*buffer)->definition) {
+        guard_sizes(sources_.emplace_back(*buffer), guards_);
+        continue;
+      }
+      if (done.contains(*buffer)) continue;
+      const Definition definition = in_bounds(*buffer, *(*buffer)->definition, guards_);
+      std::vector<Buffer> results;
+      if (definition.is<Fold>())
+        std::copy_if(buffer, order.end(), std::back_inserter(results), std::bind_front(are_of_one_fold, *buffer));
+      done.insert(results.begin(), results.end());
+      stmts.push_back(results.size() > 1 ? loops_of_fold(definition, results) : loops_of(*buffer, definition));
+      add_free_symbols(stmts.back(), symbols_);
     }
-    stmts.push_back(loops_of(buffer));
-    check_reads(buffer, stmts.back());
-    add_free_symbols(stmts.back(), symbols_);
-  }
-  replace_root(make_block(std::move(stmts)));
+    replace_root(make_block(std::move(stmts)));
+  });
 }
+
+std::set<std::string> LoopTree::loop_names() const { return names_in(root_); }
 
 bool LoopTree::is_output(const Buffer& buffer) const { return std::ranges::count(outputs_, buffer) > 0; }
 
-Stmt LoopTree::closed() const {
-  std::vector<Buffer> temporaries;
-  for (const MemoryAccess& access : accesses_of(root_)) {
-    const bool is_known =
-        std::ranges::count(sources_, access.buffer) + std::ranges::count(temporaries, access.buffer) > 0;
-    if (!is_known && !is_output(access.buffer)) temporaries.push_back(access.buffer);
+std::vector<Buffer> LoopTree::temporaries() const {
+  std::unordered_set<Buffer, BufferHash> known(sources_.begin(), sources_.end());
+  known.insert(outputs_.begin(), outputs_.end());
+  std::vector<Buffer> found;
+  for (const Stmt& stmt : statements_of(root_)) {
+    for (const MemoryAccess& access : accesses_of(stmt)) {
+      if (known.insert(access.buffer).second) found.push_back(access.buffer);
+    }
   }
+  return found;
+}
+
+Stmt LoopTree::closed() const {
+  const std::vector<Buffer> all = temporaries();
   Stmt stmt = root_;
-  for (auto buffer = temporaries.rbegin(); buffer != temporaries.rend(); ++buffer) stmt = make_allocate(*buffer, stmt);
+  for (auto buffer = all.rbegin(); buffer != all.rend(); ++buffer) stmt = make_allocate(*buffer, stmt);
   return stmt;
 }
 
 std::vector<Stmt> LoopTree::path_to(const Loop& loop) const {
   std::vector<Stmt> path;
   if (descend(root_, loop.name, path)) return path;
+  if (std::ranges::count(tails, loop.name, &PendingTail::name) > 0) throw TailIsNamed{loop.name};
   std::string names;
-  for (const std::string& name : loop_names(root_)) names += (names.empty() ? "" : ", ") + name;
+  for (const std::string& name : loop_names()) names += (names.empty() ? "" : ", ") + name;
   fail("the nest has no loop named '{}'; it has {}", loop.name, names.empty() ? "none" : names);
 }
 
@@ -160,10 +161,12 @@ Sizes LoopTree::vars_down_to(const Loop& loop) const {
 }
 
 Stmt LoopTree::named_apart(const Stmt& stmt, const Stmt& replaced) const {
-  Names taken = loop_names(root_);
-  for (const std::string& name : loop_names(replaced)) taken.erase(name);
+  Names taken = loop_names();
+  for (const std::string& name : names_in(replaced)) taken.erase(name);
   for (const Size& symbol : symbols_) taken.insert(symbol.name());
-  return name_apart(stmt, taken, loop_names(stmt));
+  for (const PendingTail& tail : tails) taken.insert(tail.name);
+  std::map<std::string, int> numbers;
+  return name_apart(stmt, taken, names_in(stmt), numbers);
 }
 
 Stmt LoopTree::replace(const std::vector<Stmt>& path, const Stmt& replacement) {
@@ -176,19 +179,31 @@ Stmt LoopTree::replace(const std::vector<Stmt>& path, const Stmt& replacement) {
   return named;
 }
 
-void LoopTree::check_kinds() const { check_kinds_within(root_, 1); }
-
 void edit(std::shared_ptr<const LoopTree>& nest, const std::string& action,
-          const std::function<void(LoopTree&)>& change) {
-  auto copy = std::make_shared<LoopTree>(*nest);
-  try {
-    change(*copy);
-    // Any change may take away the independence that a vector or parallel loop was granted for.
-    copy->check_kinds();
-  } catch (const Error& error) {
-    fail("cannot {}: {}", action, error.message());
-  }
-  nest = std::move(copy);
+          const std::function<void(LoopTree&)>& change) try {
+  if (nest->schedule == LoopTree::Schedule::automatic) fail("auto_schedule has taken the whole schedule");
+  with_stack(kCompilerStackBytes, [&] {
+    for (LoopTree start = *nest;;) {
+      try {
+        LoopTree copy = start;
+        copy.schedule = LoopTree::Schedule::by_hand;
+        change(copy);
+        // Any change may take away the independence that a vector or parallel loop was granted for.
+        check_kinds(copy.root());
+        copy.drop_lost_tails();
+        nest = std::make_shared<const LoopTree>(std::move(copy));
+        return;
+      } catch (const TailIsNamed& tail) {
+        start.peel(tail.name);
+      } catch (const Error&) {
+        // What a mask forbids, a tail may allow.
+        if (start.tails.empty()) throw;
+        start = start.peeled();
+      }
+    }
+  });
+} catch (const Error& error) {
+  fail("cannot {}: {}", action, error.message());
 }
 
 void add_symbols_of(const Buffer& buffer, Sizes& symbols) {

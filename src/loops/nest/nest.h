@@ -5,7 +5,7 @@
 #include <set>
 
 #include "core/fail.h"
-#include "loops/stmt.h"
+#include "loops/definition.h"
 #include "tenfuse/loop_nest.h"
 
 namespace tenfuse {
@@ -13,15 +13,37 @@ namespace tenfuse {
 inline constexpr int kMostLanes = 256;
 /// The most copies of a statement that the unrolled loops around it may make.
 inline constexpr std::int64_t kMostUnrolledCopies = 1024;
+/// The most stack memory for the buffers that vector loops allocate, of which each lane has its own.
+inline constexpr std::int64_t kMostLaneBytes = std::int64_t{32} << 10;
+
+/// The tail of a split, while it follows the blocks' schedule. The tree holds a mask in its place.
+struct PendingTail {
+  std::string name;
+  std::string outer;
+  std::string inner;
+  /// The outer loop's extent, and how many of its blocks are whole.
+  Size blocks;
+  Size whole;
+};
+
+/// Thrown to `edit` by a primitive that names a pending tail.
+struct TailIsNamed {
+  std::string name;
+};
 
 namespace detail {
 
 class LoopTree {
  public:
+  enum class Schedule : std::uint8_t { none, by_hand, automatic };
+  Schedule schedule = Schedule::none;
+  std::vector<PendingTail> tails;
+
   explicit LoopTree(std::vector<Buffer> outputs);
 
-  /// Temporaries that it does not allocate live as long as the whole nest.
   const Stmt& root() const { return root_; }
+  /// Those that `root()` does not allocate.
+  std::vector<Buffer> temporaries() const;
   /// `root()`, with those allocated too.
   Stmt closed() const;
   const std::vector<Buffer>& outputs() const { return outputs_; }
@@ -30,6 +52,7 @@ class LoopTree {
   const std::vector<Buffer>& sources() const { return sources_; }
   /// The symbols that no loop binds.
   const Sizes& symbols() const { return symbols_; }
+  const std::vector<Guard>& guards() const { return guards_; }
 
   /// The statements from the root down to the loop. Throws `Error` if there is no such loop.
   std::vector<Stmt> path_to(const Loop& loop) const;
@@ -46,8 +69,14 @@ class LoopTree {
   /// `stmt` with names that no loop of the nest has.
   Stmt named_apart(const Stmt& stmt) const { return named_apart(stmt, make_block({})); }
 
-  /// Throws `Error` if a loop cannot run as its kind says.
-  void check_kinds() const;
+  std::set<std::string> loop_names() const;
+
+  /// Gives a pending tail its own loops, with the schedule that the blocks have now.
+  void peel(const std::string& tail);
+  /// The nest as its user sees it: with no pending tail.
+  LoopTree peeled() const;
+  /// Forgets the tails whose outer loops have been replaced. They stay masks.
+  void drop_lost_tails();
 
  private:
   Stmt named_apart(const Stmt& stmt, const Stmt& replaced) const;
@@ -56,11 +85,18 @@ class LoopTree {
   std::vector<Buffer> outputs_;
   std::vector<Buffer> sources_;
   Sizes symbols_;
+  std::vector<Guard> guards_;
 };
 
 }  // namespace detail
 
 using detail::LoopTree;
+
+/// Throws `Error` if a loop cannot run as its kind says, or registers cannot hold a tile.
+void check_kinds(const Stmt& root);
+
+/// The most iterations of a loop, if that is at most `limit`.
+std::optional<int> most_iterations(const For& loop, int limit);
 
 /// Runs `change` on a copy of the nest, which replaces it unless something throws.
 void edit(std::shared_ptr<const LoopTree>& nest, const std::string& action,

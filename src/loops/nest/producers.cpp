@@ -53,7 +53,8 @@ Producer producer_of(const LoopTree& nest, const Buffer& buffer) {
     }
   }
   if (!is_plain) fail("its loops have been split, distributed or fused; schedule them afterwards");
-  if (has_check(producer.loops)) fail("it makes a check, which must run for every element");
+  // The checks of its bounds go wherever its reads do.
+  if (buffer->definition && has_check(loops_of(buffer))) fail("it makes a check, which must run for every element");
   return producer;
 }
 

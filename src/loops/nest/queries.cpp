@@ -26,11 +26,15 @@ LoopNest::LoopNest(std::vector<Buffer> outputs) : nest_(std::make_shared<LoopTre
 
 const std::vector<Buffer>& LoopNest::outputs() const { return nest_->outputs(); }
 
-std::string LoopNest::str() const { return to_string(nest_->closed()); }
+std::string LoopNest::str() const {
+  const bool is_automatic = nest_->schedule == LoopTree::Schedule::automatic;
+  return (is_automatic ? "// Before auto_schedule; show prints what it makes.\n" : "") +
+         to_string(nest_->peeled().closed());
+}
 
 std::vector<std::vector<Loop>> LoopNest::loops_of_stores(const Buffer& buffer) const {
   std::vector<std::vector<Loop>> found;
-  find_stores(nest_->root(), buffer, {}, found);
+  find_stores(nest_->peeled().root(), buffer, {}, found);
   return found;
 }
 
@@ -42,12 +46,12 @@ std::vector<Loop> LoopNest::loops_of(const Buffer& buffer) const {
 
 std::vector<Loop> LoopNest::loops() const {
   std::vector<Loop> loops;
-  for_each_stmt(nest_->root(), [&](const Stmt& stmt) {
+  for_each_stmt(nest_->peeled().root(), [&](const Stmt& stmt) {
     if (as<For>(stmt) != nullptr) loops.push_back(handle_of(stmt));
   });
   return loops;
 }
 
-Size LoopNest::extent(const Loop& loop) const { return nest_->find(loop).extent(); }
+Size LoopNest::extent(const Loop& loop) const { return nest_->peeled().find(loop).extent(); }
 
 }  // namespace tenfuse

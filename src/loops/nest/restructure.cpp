@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "loops/nest/bounds.h"
+#include "loops/nest/dependence.h"
 #include "loops/nest/nest.h"
 #include "loops/simplify.h"
 #include "loops/transform.h"
@@ -33,11 +33,14 @@ Stmt suffixed(const Stmt& loop, const char* suffix) {
 SplitLoops split_in(LoopTree& nest, const Loop& loop, std::int64_t factor, Remainder remainder,
                     LoopKind inner_kind = LoopKind::serial) {
   if (factor < 1) fail("the factor is {}, and must be positive", factor);
-  const Tail tail = remainder == Remainder::tail ? Tail::loop : Tail::mask;
-  const std::vector<Stmt> loops =
-      statements_of(nest.replace(loop, split(nest.find(loop), factor, tail, inner_kind).stmt));
-  SplitLoops result{handle_of(loops[0]), handle_of(as<For>(loops[0])->body)};
-  if (loops.size() > 1) result.tail = handle_of(loops[1]);
+  const For whole = nest.find(loop);
+  const Stmt blocks = nest.replace(loop, split(whole, factor, Tail::mask, inner_kind).stmt);
+  SplitLoops result{handle_of(blocks), handle_of(as<For>(blocks)->body)};
+  const Size trips = max(whole.extent(), 0);
+  if (remainder == Remainder::mask || trips % factor == 0) return result;
+  result.tail = handle_of(nest.named_apart(make_for(Size::symbol(loop.name + ".t"), make_block({}))));
+  nest.tails.push_back(
+      {result.tail->name, result.outer.name, result.inner.name, as<For>(blocks)->extent(), trips / factor});
   return result;
 }
 
@@ -158,8 +161,21 @@ Loop LoopNest::rename(const Loop& loop, const std::string& name) {
     if (is_taken || handle_of(nest.replace(loop, with_name(nest.find(loop), name))).name != name) {
       fail("another loop or a size has that name");
     }
+    for (PendingTail& tail : nest.tails) {
+      if (tail.outer == loop.name) tail.outer = name;
+      if (tail.inner == loop.name) tail.inner = name;
+    }
+    nest.schedule = nest_->schedule;
   });
   return {name};
+}
+
+void LoopNest::auto_schedule() {
+  if (nest_->schedule == LoopTree::Schedule::by_hand)
+    fail("cannot schedule automatically: the nest has a schedule already; use a new nest");
+  auto copy = std::make_shared<LoopTree>(*nest_);
+  copy->schedule = LoopTree::Schedule::automatic;
+  nest_ = std::move(copy);
 }
 
 SplitLoops LoopNest::split(const Loop& loop, std::int64_t factor, Remainder remainder) {
@@ -260,18 +276,20 @@ void LoopNest::normalize(const Loop& loop) {
 }
 
 void LoopNest::unroll(const Loop& loop) {
-  edit(nest_, "unroll " + loop.name,
-       [&](LoopTree& nest) { nest.replace(loop, with_kind(nest.find(loop), LoopKind::unrolled)); });
+  edit(nest_, "unroll " + loop.name, [&](LoopTree& nest) {
+    const For whole = nest.find(loop);
+    const std::optional<int> copies = most_iterations(whole, kMostUnrolledCopies);
+    if (!copies) fail("its extent, {}, may be more than {}; split it first", whole.extent().str(), kMostUnrolledCopies);
+    nest.replace(loop, with_kind(whole, LoopKind::unrolled, *copies));
+  });
 }
 
 void LoopNest::vectorize(const Loop& loop) {
   edit(nest_, "vectorize " + loop.name, [&](LoopTree& nest) {
     const For whole = nest.find(loop);
-    if (!provably_le(whole.extent(), kMostLanes)) {
-      fail("its extent, {}, may be more than {}; give a number of lanes", whole.extent().str(), kMostLanes);
-    }
-    const auto lanes = static_cast<int>(capacity_for(whole.extent(), {})->constant());
-    nest.replace(loop, with_kind(whole, LoopKind::vector, lanes));
+    const std::optional<int> lanes = most_iterations(whole, kMostLanes);
+    if (!lanes) fail("its extent, {}, may be more than {}; give a number of lanes", whole.extent().str(), kMostLanes);
+    nest.replace(loop, with_kind(whole, LoopKind::vector, *lanes));
   });
 }
 

@@ -16,18 +16,12 @@
 namespace tenfuse {
 namespace {
 
-/// The reducer of ours that combines as the buffer's does. A user's own need not be associative.
 Reducer associative_reducer_of(const Buffer& buffer) {
   const auto* reduction = buffer->definition ? buffer->definition->as<Reduction>() : nullptr;
-  if (reduction == nullptr) fail("it is not a reduction");
-  const DType dtype = buffer.dtype();
-  const Buffer probe("probe", dtype, {2});
-  const Expr combined = reduction->reducer.combine(probe(0), probe(1));
-  for (const auto make : {Reducer::sum, Reducer::product, Reducer::maximum, Reducer::minimum}) {
-    Reducer reducer = make(dtype);
-    if (same(reducer.combine(probe(0), probe(1)), combined)) return reducer;
-  }
-  fail("its reducer is not a sum, a product, a maximum or a minimum, so its terms must keep their order");
+  if (reduction == nullptr) fail("it is not made by reduce");
+  std::optional<Reducer> reducer = reduction->reducer.associative();
+  if (!reducer) fail("its reducer is not a sum, a product, a maximum or a minimum, so its terms must keep their order");
+  return *std::move(reducer);
 }
 
 /// Whether all that `loop` does with the buffer is to add terms to one element.

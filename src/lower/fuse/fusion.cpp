@@ -66,7 +66,8 @@ class Fuser {
   }
 
   Group start(const Nest& nest) const {
-    const bool joinable = nest.role == Nest::Role::ordinary && nest.definition.is<Pointwise, Reduction, Contraction>();
+    const bool joinable =
+        nest.role == Nest::Role::ordinary && nest.definition.is<Pointwise, Reduction, Contraction, Fold>();
     Group group{Group::Kind::alone, looping_axes(nest), {{&nest, indices_of(nest.definition.axes)}}};
     if (joinable) group.kind = reduces_along_memory(program_, nest) ? Group::Kind::rows : Group::Kind::flat;
     return group;

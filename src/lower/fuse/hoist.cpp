@@ -25,6 +25,12 @@ std::optional<Size> contiguous_axis(const NestProgram& program, const Nest& nest
   return std::nullopt;
 }
 
+bool is_surely_in_bounds(const Expr& load) {
+  return std::ranges::equal(load->indices, load->buffer.sizes(), [](const Size& index, const Size& size) {
+    return provably_le(0, index) && provably_lt(index, size);
+  });
+}
+
 void hoist_from(NestProgram& program, Nest& nest, std::deque<Nest>& hoisted) {
   const Definition& definition = nest.definition;
   const bool is_window = definition.is<Contraction>() && !nest.gemm;
@@ -35,6 +41,7 @@ void hoist_from(NestProgram& program, Nest& nest, std::deque<Nest>& hoisted) {
   Sizes vars = definition.axes;
   std::ranges::copy(inner_axes_of(definition), std::back_inserter(vars));
   std::erase(vars, *along);
+  const bool always_runs = std::ranges::all_of(vars, [](const Size& var) { return provably_lt(0, var.end()); });
   std::vector<std::pair<Expr, Expr>> copies;
   Rewriter rewriter([&](const Expr& load) {
     if (load->op != Op::load || std::ranges::any_of(load->indices, has_opaque)) return load;
@@ -44,6 +51,8 @@ void hoist_from(NestProgram& program, Nest& nest, std::deque<Nest>& hoisted) {
     Sizes used;
     std::ranges::copy_if(vars, std::back_inserter(used), [&](const Size& var) { return mentions(load, var); });
     if (iterations_of(vars) < kMinReuse * iterations_of(used)) return load;
+    // The copy is made even where the nest is empty.
+    if (!always_runs && !is_surely_in_bounds(load)) return load;
     for (const auto& [original, copy] : copies) {
       if (same(original, load)) return copy;
     }

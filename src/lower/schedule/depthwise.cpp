@@ -40,7 +40,7 @@ std::optional<IterationDomain> Scheduler::tile_depthwise(const Group& group, con
     if (tap.end() == 1) units.emplace_back(tap, 0);
     return tap.end() == 1;
   });
-  const BlockedSum order(product->inner_axes, DType::float32);
+  const BlockedSum order(*product);
   if (input->op != Op::load || taps.empty() || !is_at_most(taps.back(), kWidestWindow) || !order.positions.empty() ||
       !std::ranges::all_of(extents_of(taps), &Size::is_constant))
     return std::nullopt;
@@ -76,7 +76,7 @@ std::optional<IterationDomain> Scheduler::tile_depthwise(const Group& group, con
   for (const auto& [offset, p, r] : terms) {
     Substitution place = units;
     place.insert(place.end(), {{*pixel, first + p}, {tap, r}});
-    row.push_back(make_store(sums[p], {}, substitute(fma(product->left, product->right, sums[p]()), place)));
+    row.push_back(make_store(sums[p], {}, substitute(product->step(product->left, product->right, sums[p]()), place)));
   }
   stmts.push_back(make_loops(taps, make_block(std::move(row))));
   for (std::int64_t p = 0; p < count; ++p)

@@ -20,8 +20,8 @@ bool split_dot_products(Nest& nest, const AddNest& add) {
   const auto is_vector = [&](const Expr& operand) {
     return std::ranges::none_of(axes, [&](const Size& axis) { return mentions(operand, axis); });
   };
-  if (!is_float(dtype) || product.bytes || product.inner_axes.size() != 1 || iterations_of(axes) >= 2 * kCostLanes ||
-      provably_lt(product.inner_axes[0].end(), kCostLanes * kSumBlock) ||
+  if (!is_float(dtype) || product.bytes || product.summation != Summation::blocked || product.inner_axes.size() != 1 ||
+      iterations_of(axes) >= 2 * kCostLanes || provably_lt(product.inner_axes[0].end(), kCostLanes * kSumBlock) ||
       !(is_vector(product.left) || is_vector(product.right))) {
     return false;
   }

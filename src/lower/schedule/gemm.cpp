@@ -37,8 +37,8 @@ class GemmEmitter : GemmTiles {
   Stmt accumulate(const Buffer& sums, const Expr& right, const Expr& source) const {
     const auto multiply_add = [&](const Size& row, const Size& lane) {
       const Sizes place{row, in_tile(lane)};
-      return make_store(sums, place,
-                        fma(in_row(operands_.left, row), substitute(right, {{lane_, lane}}), sums.at(place)));
+      return make_store(
+          sums, place, operands_.step(in_row(operands_.left, row), substitute(right, {{lane_, lane}}), sums.at(place)));
     };
     Stmt step = choice_.steps_by_panel ? over_part(width(), multiply_add) : over_rows(width(), multiply_add);
     const auto by_panel = [&](const Stmt& steps) { return choice_.steps_by_panel ? over_parts(steps) : steps; };
@@ -128,7 +128,7 @@ class GemmEmitter : GemmTiles {
   }
 
   const Sizes& inner_axes_ = operands_.inner_axes;
-  BlockedSum order_{inner_axes_, dtype_};
+  BlockedSum order_{operands_};
   Size depth_ = product(extents_of(inner_axes_));
 };
 

@@ -38,15 +38,25 @@ Stmt unroll_innermost(const Sizes& axes, Stmt step, std::int64_t most) {
   return step;
 }
 
-/// Whether a bound nest is dot products. Their operands lie across the vector, and are transposed a line at a time.
+/// Whether a bound nest is dot products, or other reductions in order along rows. Their operands lie across the vector,
+/// and are transposed a line at a time.
 bool sums_along_memory(const Nest& bound) {
-  const auto* product = bound.definition.as<Contraction>();
-  if (product == nullptr || product->inner_axes.size() != 1 || is_at_most(product->inner_axes[0], kMaxUnrolledTerms))
+  const Sizes inner_axes = inner_axes_of(bound.definition);
+  if (inner_axes.size() != 1 || is_at_most(inner_axes[0], kMaxUnrolledTerms)) return false;
+  const auto* reduction = bound.definition.as<Reduction>();
+  const bool is_dot = bound.definition.is<Contraction>();
+  if (reduction != nullptr && reduction->order == ReductionOrder::lanes) return false;
+  if (!is_dot &&
+      (iterations_of(bound.definition.axes) < kFewestLanes || iterations_of(inner_axes) <= kMaxUnrolledTerms))
     return false;
   bool all = true;
-  for_each_load(bound,
-                [&](const Expr& load) { all &= stride_of(load->indices[0], product->inner_axes[0]) == Size(1); });
-  return all;
+  bool any = is_dot;
+  for_each_load(bound, [&](const Expr& load) {
+    const std::optional<Size> stride = stride_of(load->indices[0], inner_axes[0]);
+    all &= stride == Size(1) || (!is_dot && stride == Size(0));
+    any |= stride == Size(1);
+  });
+  return all && any;
 }
 
 }  // namespace
@@ -78,17 +88,19 @@ Stmt Scheduler::reduce_serially(const Nest& bound, const std::function<Stmt(cons
   const bool in_lanes = reduction != nullptr && reduction->order == ReductionOrder::lanes;
   const Buffer sum = arguments_.local(in_lanes ? "lanes" : "sum", bound.buffer.dtype(), {});
   if (in_lanes) return reduce_in_lanes(*reduction, sum.name(), LoopKind::serial, finish);
-  if (reduction == nullptr) {
-    const auto over_terms = [is_dot = sums_along_memory(bound)](const Sizes& terms, Stmt step) {
-      if (is_dot && terms.size() == 1)
-        return split({terms[0], std::move(step)}, kLineSteps, Tail::loop, LoopKind::unrolled).stmt;
-      return unroll_innermost(terms, std::move(step), kMaxUnrolledTerms);
-    };
-    return sum_in_blocks(*bound.definition.as<Contraction>(), sum.name(), over_terms, finish);
-  }
+  const bool is_dot = bound.definition.is<Contraction>();
+  const auto over_terms = [&, along_memory = sums_along_memory(bound)](const Sizes& terms, Stmt step) {
+    if (!along_memory || terms.size() != 1)
+      return unroll_innermost(terms, std::move(step),
+                              is_dot || terms.size() > 1 ? kMaxUnrolledTerms : kMaxUnrolledSteps);
+    const int steps = !is_dot && cost_of(step).math_calls > 0 ? kTransposeBlock : kLineSteps;
+    return split({terms[0], std::move(step)}, steps, Tail::loop, LoopKind::unrolled).stmt;
+  };
+  if (is_dot) return sum_in_blocks(*bound.definition.as<Contraction>(), sum.name(), over_terms, finish);
+  if (const auto* fold = bound.definition.as<Fold>())
+    return fold_in_locals(*fold, sum.name(), over_terms, [&](const auto& all) { return finish(all[fold->result]); });
   const auto& [axes, term, reducer, order] = *reduction;
-  const Stmt terms = unroll_innermost(axes, make_store(sum, {}, reducer.combine(sum(), term)),
-                                      axes.size() > 1 ? kMaxUnrolledTerms : kMaxUnrolledSteps);
+  const Stmt terms = over_terms(axes, make_store(sum, {}, reducer.combine(sum(), term)));
   return make_allocate(sum, make_block({make_store(sum, {}, reducer.identity), terms, finish(sum())}));
 }
 
@@ -235,7 +247,7 @@ Scheduled Scheduler::schedule(const Group& group) {
                         : loops,
               work};
     }
-    Call call{routine->function, routine->operands, routine->sizes};
+    Call call{routine->external, routine->operands, routine->sizes};
     call.buffers.insert(call.buffers.begin(), group.first().buffer);
     for (Buffer& buffer : call.buffers) buffer = arguments_.access(buffer, {}).buffer;
     return {make_stmt({std::move(call)}), 0};
