@@ -5,8 +5,8 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include "tenfuse/compile.h"
 #include "tenfuse/interrupt.h"
-#include "tenfuse/passes.h"
 
 namespace tenfuse::python {
 
@@ -24,11 +24,17 @@ class Unlocked {
 
 /// From "int8", "int4" or None.
 Quantize format_named(nb::handle name);
+ShowStage stage_named(const std::string& name);
+
+/// The built-in ops, and those that Python has added so far.
+const OpTable* registered_ops();
 
 void bind_tensor(nb::module_& module);
 void bind_graph(nb::module_& module);
 void bind_objects(nb::module_& module);
 void bind_importer(nb::module_& module);
+void bind_te(nb::module_& module);
+void bind_loop_nest(nb::module_& module);
 void bind_function(nb::module_& module);
 
 }  // namespace tenfuse::python

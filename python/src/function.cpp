@@ -7,6 +7,7 @@
 #include <numeric>
 
 #include "arrays.h"
+#include "tenfuse/compiled_nest.h"
 #include "tenfuse/progress.h"
 #include "torch.h"
 
@@ -73,10 +74,18 @@ Backend backend_named(const std::string& name) {
 }
 
 CompiledGraph compile_unlocked(const Graph& graph, const std::string& tier, bool exact) {
-  const CompileOptions options{
-      .backend = backend_named(tier), .pass_options = {.exact = exact}, .progress = terminal_progress()};
+  const CompileOptions options{.backend = backend_named(tier),
+                               .pass_options = {.ops = registered_ops(), .exact = exact},
+                               .progress = terminal_progress()};
   const Unlocked unlocked;
   return compile(graph, options);
+}
+
+// NOLINTNEXTLINE(performance-unnecessary-value-param): another thread may go on scheduling the original.
+CompiledGraph compile_unlocked(LoopNest nest, const std::vector<Buffer>& inputs, const std::string& tier) {
+  const NestOptions options{.backend = backend_named(tier)};
+  const Unlocked unlocked;
+  return CompiledNest(nest, inputs, options).graph();
 }
 
 /// How a call returns its outputs. `nested` hands a list of them to the subclass's `_nest`.
@@ -113,6 +122,8 @@ class Function {
   using Objects = std::span<PyObject* const>;
 
   Function(const Graph& graph, const std::string& tier, bool exact) : compiled_(compile_unlocked(graph, tier, exact)) {}
+  Function(const LoopNest& nest, const std::vector<Buffer>& inputs, const std::string& tier)
+      : compiled_(compile_unlocked(nest, inputs, tier)) {}
 
   /// Frees the code and the weights. Every later call is redirected.
   void release() {
@@ -383,6 +394,7 @@ void bind_function(nb::module_& module) {
   static const PyType_Slot kSlots[] = {{Py_tp_call, reinterpret_cast<void*>(call_slot)}, {0, nullptr}};
   nb::class_<Function>(module, "Function", nb::type_slots(kSlots))
       .def(nb::init<const Graph&, const std::string&, bool>(), "graph"_a, "tier"_a, "exact"_a)
+      .def(nb::init<const LoopNest&, const std::vector<Buffer>&, const std::string&>())
       .def(nb::init<const Function&>())
       .def("_release", &Function::release)
       .def("_connect", &Function::connect, "sources"_a, "arity"_a, "returns"_a, "is_region"_a = false)

@@ -15,18 +15,9 @@ using Slow = nb::call_guard<Unlocked>;
 constexpr PrintOptions kLargeByKey{.max_elements = 64};
 constexpr int kPickleVersion = 1;
 
-ShowStage stage_named(const std::string& name) {
-  std::string known;
-  for (const auto& [word, stage] : kShowStages) {
-    if (word == name) return stage;
-    known += "'" + word + "', ";
-  }
-  throw nb::value_error(("the stage must be one of " + known + "not '" + name + "'").c_str());
-}
-
 std::string show_stage(const Graph& graph, const std::string& stage, const std::string& triple, const std::string& cpu,
                        nb::handle quantize) {
-  const CompileOptions options{.quantize = format_named(quantize)};
+  const CompileOptions options{.pass_options = {registered_ops()}, .quantize = format_named(quantize)};
   const Unlocked unlocked;
   const bool is_host = triple.empty() && cpu.empty();
   return show(graph, stage_named(stage), options, is_host ? std::nullopt : std::optional(Target::named(triple, cpu)));
@@ -43,7 +34,8 @@ Graph with_examples(Graph graph, const nb::dict& examples) {
 }
 
 Graph after_passes(Graph graph, const std::optional<std::string>& names) {
-  names ? run_passes(graph, *names) : optimize(graph);
+  const PassOptions options{registered_ops()};
+  names ? run_passes(graph, *names, options) : optimize(graph, options);
   return graph;
 }
 
@@ -74,14 +66,15 @@ void bind_model(nb::module_& module) {
   module.def(
       "load_models",
       [](const Path& path, bool mmap, bool accept_rounded) {
-        return load_models(path, {.mmap = mmap, .accept_rounded = accept_rounded});
+        return load_models(path, {.ops = registered_ops(), .mmap = mmap, .accept_rounded = accept_rounded});
       },
       Slow());
   module.def(
       "link_models",
       [](Models models, bool exact, nb::handle quantize) {
-        const CompileOptions options{
-            .pass_options = {.exact = exact}, .progress = terminal_progress(), .quantize = format_named(quantize)};
+        const CompileOptions options{.pass_options = {.ops = registered_ops(), .exact = exact},
+                                     .progress = terminal_progress(),
+                                     .quantize = format_named(quantize)};
         const Unlocked unlocked;
         link_models(models, options);
         return models;
@@ -101,6 +94,15 @@ void bind_model(nb::module_& module) {
 
 }  // namespace
 
+ShowStage stage_named(const std::string& name) {
+  std::string known;
+  for (const auto& [word, stage] : kShowStages) {
+    if (word == name) return stage;
+    known += "'" + word + "', ";
+  }
+  throw nb::value_error(("the stage must be one of " + known + "not '" + name + "'").c_str());
+}
+
 Quantize format_named(nb::handle name) {
   if (name.is_none()) return Quantize::none;
   for (const auto& [word, format] : kQuantizeFormats) {
@@ -119,7 +121,7 @@ void bind_graph(nb::module_& module) {
       .def_static(
           "load",
           [](const Path& path, bool mmap, bool accept_rounded) {
-            return load_graph(path, {.mmap = mmap, .accept_rounded = accept_rounded});
+            return load_graph(path, {.ops = registered_ops(), .mmap = mmap, .accept_rounded = accept_rounded});
           },
           "path"_a, nb::kw_only(), "mmap"_a = false, "accept_rounded"_a = false, Slow(),
           "Reads a .pt2 archive, an ONNX model or a file of IR text.")
@@ -132,6 +134,9 @@ void bind_graph(nb::module_& module) {
       .def("with_examples", with_examples, "examples"_a, "Takes the inputs' types, and a module's weights, by name.")
       .def("run_passes", after_passes, "passes"_a = nb::none(), Slow(),
            "The graph after passes such as 'peephole,trim=2', or else after the standard pipeline.")
+      .def(
+          "is_compilable", [](const Graph& self) { return passes::is_compilable(self, {registered_ops()}); }, Slow(),
+          "Whether it compiles. `run_passes('check-compilable')` raises with every reason why not.")
       .def("show", show_stage, "stage"_a = "loops", nb::kw_only(), "target"_a = "", "cpu"_a = "",
            "quantize"_a = nb::none(),
            "What the compiler makes of the graph, at a stage such as 'fusion', 'loops' or 'asm'.")

@@ -52,7 +52,8 @@ void make_importer(Importer* self, bool guarded, nb::callable range_of, std::opt
     const auto [least, most] = nb::cast<std::pair<std::int64_t, std::int64_t>>(range_of(symbol));
     return SymbolRange{least, most};
   };
-  new (self) Importer({.guarded = guarded, .range_of = range, .default_float = default_float, .seed = seed});
+  new (self) Importer(
+      {.ops = registered_ops(), .guarded = guarded, .range_of = range, .default_float = default_float, .seed = seed});
 }
 
 Importer::Values add_node(Importer& self, const std::string& target, const std::string& stack_trace,
@@ -76,9 +77,9 @@ Importer::Values add_node(Importer& self, const std::string& target, const std::
 }  // namespace
 
 void bind_importer(nb::module_& module) {
-  module.def("has_op", [](const std::string& name) { return OpTable().contains(name); });
+  module.def("has_op", [](const std::string& name) { return registered_ops()->contains(name); });
   module.attr("RANDOM_STATE") = std::string(kRandomState);
-  module.def("op_names", [] { return OpTable().names(); });
+  module.def("op_names", [] { return registered_ops()->names(); });
   module.def("kind_of", [](const std::string& target) { return Importer::kind_of(target); });
   module.def("place_of", [](const std::string& stack_trace) { return Importer::place_of(stack_trace).str(); });
 

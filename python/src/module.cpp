@@ -56,5 +56,7 @@ NB_MODULE(_core, module) {
   bind_graph(module);
   bind_objects(module);
   bind_importer(module);
+  bind_te(module);
+  bind_loop_nest(module);
   bind_function(module);
 }

@@ -17,7 +17,8 @@ template <typename Source>
 void write_object(const Source& source, const std::filesystem::path& path, const std::string& name,
                   const std::string& triple, const std::string& cpus, nb::handle quantize,
                   const std::optional<std::filesystem::path>& weights, const std::string& linker) {
-  const CompileOptions options{.progress = terminal_progress(), .quantize = format_named(quantize)};
+  const CompileOptions options{
+      .pass_options = {registered_ops()}, .progress = terminal_progress(), .quantize = format_named(quantize)};
   const Unlocked unlocked;
   save_object(path, models_of(source), {name, targets_named(triple, cpus), weights.value_or(""), linker}, options);
 }
