@@ -89,6 +89,23 @@ def test_arithmetic_on_sizes_rounds_toward_zero_and_wraps(tmp_path):
     agrees(model, tmp_path, *[(floats(n),) for n in (0, 2, 5, 8)], tolerance=0)
 
 
+@pytest.mark.parametrize("rounding", ["Floor", "Ceil", "Identity"])
+@pytest.mark.parametrize("scaling, by", [("Div", 3), ("Mul", 0.75)])
+def test_sizes_that_pass_through_floats_stay_symbolic(tmp_path, rounding, scaling, by):
+    model = model_of(f"""g (float[n] x) => (whole, y) <float four = {{4}}, float by = {{{by}}}> {{
+        shape = Shape(x)
+        real = Cast<to = 1>(shape)
+        less = Sub(real, four)
+        scaled = {scaling}(less, by)
+        rounded = {rounding}(scaled)
+        whole = Cast<to = 7>(rounded)
+        pads = Concat<axis = 0>(shape, whole)
+        y = Pad(x, pads)
+    }}""")
+    fast = agrees(model, tmp_path, *[(floats(n),) for n in range(2, 12)])
+    assert "as_size" not in str(fast.graph)
+
+
 def test_a_dynamic_size_that_the_weights_fix_is_checked(tmp_path):
     model = model_of("g (float[n, channels, h, w] x) => (y) { y = Conv(x, k) }", k=floats(4, 3, 3, 3))
     fast = agrees(model, tmp_path, (floats(2, 3, 5, 6),))

@@ -1,6 +1,7 @@
 // The elementwise functions and the reductions of array.h.
 
 #include <algorithm>
+#include <cmath>
 #include <limits>
 
 #include "core/fail.h"
@@ -59,8 +60,7 @@ Array fold_elements(const Arrays& operands, DType dtype, const Fold& fold) {
     Sizes elements;
     for (const Sizes& column : columns) {
       const std::optional<Size> element = fold(column);
-      // Only arithmetic in floats gives a zero its sign.
-      if (!element || !fits(*element, dtype) || (is_float(dtype) && *element == 0 && operands.size() == 2)) return {};
+      if (!element || !fits(*element, dtype)) return {};
       elements.push_back(*element);
     }
     return operands[0].builder().known(dtype, sizes, elements);
@@ -118,6 +118,28 @@ Size differs(const Builder& builder, const Size& a, const Size& b) {
   return max(is_below(builder, a, b), is_below(builder, b, a));
 }
 
+bool has_symbols(const Array& x) { return x && x.elements() && !x.values(); }
+
+/// `result`, which is `x * times / over`. That is noted if both are small whole numbers.
+Array with_fraction(const Array& result, const Array& x, double times, double over) {
+  const auto is_whole = [](double number) { return number >= 1 && number <= 0x1p20 && number == std::floor(number); };
+  if (result.elements() || is_narrow_float(x.dtype()) || !is_whole(times) || !is_whole(over)) return result;
+  Sizes numerators;
+  for (const Size& element : *x.elements()) numerators.push_back(element * static_cast<std::int64_t>(times));
+  return result.as_fraction({numerators, static_cast<std::int64_t>(over)});
+}
+
+/// The numerators of its fraction, as int64.
+Array numerators_of(const Array& x) { return x.builder().known(DType::int64, x.sizes(), x.fraction()->numerators); }
+
+/// The floor of its fraction with `more` added to each numerator.
+Array floor_of_fraction(const Array& x, std::int64_t more) {
+  Sizes elements;
+  for (const Size& numerator : x.fraction()->numerators)
+    elements.push_back((numerator + more) / x.fraction()->denominator);
+  return x.builder().known(x.dtype(), x.sizes(), elements);
+}
+
 using Combine = Array (*)(const Array&, const Array&);
 
 /// `reduce` gets the axes from the front, and keeps them. `combine` serves for known elements.
@@ -163,11 +185,23 @@ Array operator-(const Array& a, const Array& b) {
 }
 
 Array operator*(const Array& a, const Array& b) {
-  return binary("aten::mul", a, b, [](const Sizes& x) { return x[0] * x[1]; });
+  const bool is_real = is_float(either(a, b).dtype());
+  // A size has no zero with a sign.
+  const auto fold = [&](const Sizes& x) {
+    return is_real && x[0] * x[1] == 0 ? std::nullopt : std::optional(x[0] * x[1]);
+  };
+  const Array product = binary("aten::mul", a, b, fold);
+  if (!is_real || !has_symbols(a)) return product;
+  // A size times a short binary fraction does not round.
+  constexpr std::int64_t kDenominator = 1024;
+  return with_fraction(product, a, b.like(a).number().value_or(0) * kDenominator, kDenominator);
 }
 
 Array operator/(const Array& a, const Array& b) {
-  if (is_float(either(a, b).dtype())) return binary("aten::div", a, b, nullptr);
+  if (is_float(either(a, b).dtype())) {
+    const Array quotient = binary("aten::div", a, b, nullptr);
+    return has_symbols(a) ? with_fraction(quotient, a, 1, b.like(a).number().value_or(0)) : quotient;
+  }
   const Builder& builder = either(a, b).builder();
   const auto fold = [&](const Sizes& x) -> std::optional<Size> {
     if (x[1] == 0 || !(x[1].is_constant() || builder.is_non_negative(x[1]))) return std::nullopt;
@@ -246,11 +280,20 @@ Array where(const Array& condition, const Array& a, const Array& b) {
 
 Array cast(const Array& x, DType dtype) {
   if (x.dtype() == dtype) return x;
+  if (x.fraction() && is_integer(dtype)) return cast(numerators_of(x) / x.fraction()->denominator, dtype);
   const auto fold = [&](const Sizes& value) {
     return dtype == DType::boolean ? differs(x.builder(), value[0], 0) : value[0];
   };
   const Array folded = fold_elements({x}, dtype, fold);
   return folded ? folded : call("aten::to", x, {dtype});
+}
+
+Array floor(const Array& x) {
+  return x.elements() ? x : x.fraction() ? floor_of_fraction(x, 0) : call("aten::floor", x);
+}
+
+Array ceil(const Array& x) {
+  return x.elements() ? x : x.fraction() ? floor_of_fraction(x, x.fraction()->denominator - 1) : call("aten::ceil", x);
 }
 
 Array widened(const Array& x) { return x && is_narrow_float(x.dtype()) ? cast(x, DType::float32) : x; }

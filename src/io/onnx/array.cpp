@@ -19,6 +19,14 @@ const Array::Data& Array::data() const {
 
 int Array::axis(std::int64_t given) const { return axis_among(given, rank()); }
 
+Array Array::as_fraction(Fraction fraction) const {
+  Data noted = data();
+  noted.fraction = std::move(fraction);
+  Array same;
+  same.data_ = std::make_shared<const Data>(std::move(noted));
+  return same;
+}
+
 std::optional<Tensor> Array::values() const {
   if (const ir::Value* value = data().value)
     return value->constant() ? std::optional(*value->constant()->as<Tensor>()) : std::nullopt;

@@ -48,6 +48,14 @@ class Array {
 
   /// In row-major order. Null unless they are known.
   const Sizes* elements() const { return data().elements ? &*data().elements : nullptr; }
+  /// Known elements over a positive denominator. Files round such floats to make sizes of them.
+  struct Fraction {
+    Sizes numerators;
+    std::int64_t denominator = 1;
+  };
+  const std::optional<Fraction>& fraction() const { return data().fraction; }
+  /// The same tensor, which is noted to equal `fraction`.
+  Array as_fraction(Fraction fraction) const;
   /// Nothing unless it is a constant.
   std::optional<Tensor> values() const;
   /// Nothing unless it is a constant of one element.
@@ -71,6 +79,7 @@ class Array {
     /// At least one of these is set.
     ir::Value* value = nullptr;
     std::optional<Sizes> elements;
+    std::optional<Fraction> fraction;
     bool holds_nibbles = false;
   };
 
@@ -145,6 +154,8 @@ Array operator~(const Array& x);
 Array elementwise(std::string_view kind, const Array& a, const Array& b);
 Array where(const Array& condition, const Array& a, const Array& b);
 Array cast(const Array& x, DType dtype);
+Array floor(const Array& x);
+Array ceil(const Array& x);
 /// Half and bfloat16 as float.
 Array widened(const Array& x);
 /// A positive index for each negative one, along an axis of `size`.

@@ -38,9 +38,8 @@ Results range(Node& n) {
   const Array step = operand(2);
   if (step.is_all(0)) fail("the step must not be 0");
   const Array distance = operand(1) - start;
-  const Array count =
-      is_whole ? (distance + step - clamp(step, -1, 1)) / step
-               : cast(call("aten::ceil", cast(distance, DType::float64) / cast(step, DType::float64)), DType::int64);
+  const Array count = is_whole ? (distance + step - clamp(step, -1, 1)) / step
+                               : cast(ceil(cast(distance, DType::float64) / cast(step, DType::float64)), DType::int64);
   const bool is_plain = count.elements() && b.is_non_negative(count.elements()->front());
   Array values = cast(b.iota(b.size_in(is_plain ? count : maximum(count, 0), 0)), start.dtype());
   if (!step.is_all(1)) values = values * step;

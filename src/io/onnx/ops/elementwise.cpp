@@ -69,9 +69,7 @@ Results convert_to(Node& n, DType dtype) {
 }
 
 /// ATen would make floats of integers.
-Array of_floats(std::string_view kind, const Array& x, Arguments rest = {}) {
-  return cast(call(kind, x, rest), x.dtype());
-}
+Array of_floats(std::string_view kind, const Array& x) { return cast(call(kind, x), x.dtype()); }
 
 void add_operators(Meanings& ops) {
   ops.add("Add", [](Node& n) { return n[0] + n[1]; });
@@ -125,8 +123,9 @@ void add_functions(Meanings& ops) {
   };
   for (const auto& [name, own] : kSame)
     ops.add(name, [kind = fmt::format("aten::{}", own)](Node& n) { return of_floats(kind, n[0]); });
-  for (const auto& entry : {std::pair("Floor", "aten::floor"), {"Ceil", "aten::ceil"}, {"Round", "aten::round"}})
-    ops.add(entry.first, [kind = entry.second](Node& n) { return n[0].elements() ? n[0] : call(kind, n[0]); });
+  ops.add("Floor", [](Node& n) { return floor(n[0]); });
+  ops.add("Ceil", [](Node& n) { return ceil(n[0]); });
+  ops.add("Round", [](Node& n) { return call("aten::round", n[0]); });
   ops.add("Sign", [](Node& n) { return where(call("aten::isnan", n[0]), n[0], call("aten::sign", n[0])); });
   ops.add("IsNaN", [](Node& n) { return call("aten::isnan", n[0]); });
   ops.add("IsInf", is_infinite);

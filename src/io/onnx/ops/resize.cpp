@@ -96,10 +96,10 @@ class Resizer {
     const bool is_whole = s.from * times == s.to && s.scale.value_or(times) == static_cast<double>(times);
     if (is_whole && (floors ? transform_ == "asymmetric" : transform_ == "half_pixel" && rounding_ != "ceil"))
       return repeat_each(x, s.axis, times);
-    const Array nearest = floors                              ? call("aten::floor", places)
-                          : rounding_ == "round_prefer_ceil"  ? call("aten::floor", places + 0.5)
-                          : rounding_ == "round_prefer_floor" ? call("aten::ceil", places - 0.5)
-                                                              : call("aten::ceil", places);
+    const Array nearest = floors                              ? floor(places)
+                          : rounding_ == "round_prefer_ceil"  ? floor(places + 0.5)
+                          : rounding_ == "round_prefer_floor" ? ceil(places - 0.5)
+                                                              : ceil(places);
     return take(x, s.axis, within(nearest, s));
   }
 
@@ -121,7 +121,7 @@ class Resizer {
     if (!(radius >= 1 && radius < 0x1p30)) fail("the scale {} is too small", narrowing);
     const std::int64_t count = 2 * static_cast<std::int64_t>(radius);
     const Array column = unsqueeze(places, 1);
-    const Array taps = call("aten::floor", column) + (cast(builder_.iota(count), DType::float64) + (1 - radius));
+    const Array taps = floor(column) + (cast(builder_.iota(count), DType::float64) + (1 - radius));
     Array weights = filter(call("aten::abs", taps - column) * narrowing);
     if (excludes_outside_) weights = where((taps < 0) | (taps > s.from - 1), 0, weights);
     if (excludes_outside_ || antialiases_) {
