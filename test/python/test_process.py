@@ -119,6 +119,8 @@ def test_ctrl_c_ends_a_compile(run_python):
         import os, signal, threading, tenfuse
         {CHAIN.replace("LENGTH", "200_000")}
         graph, fast = tenfuse.Graph.parse(text), tenfuse.Compiled.__new__(tenfuse.Compiled)
+        # A shell's background job starts with the signal ignored.
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
             tenfuse._core.Function.__init__(fast, graph, "llvm", False)
