@@ -31,6 +31,17 @@ TEST(GemmChoice, ALargeLayerFillsTheRegisters) {
   EXPECT_EQ(choose_gemm({.rows = 256, .columns = 3072, .depth = 768, .dtype = DType::float64}, kAvx2).lanes, 8);
 }
 
+TEST(GemmChoice, ATileFitsALayersColumns) {
+  const auto tile = [](const Size& rows, int columns, const Target& target) {
+    const GemmChoice choice = choose_gemm(layer(rows, columns, 64), target);
+    return std::pair(choice.rows, choice.lanes);
+  };
+  EXPECT_EQ(tile(3136, 96, kAvx512), std::pair(8, 48));
+  EXPECT_EQ(tile(3136, 16, kAvx512), std::pair(8, 16));
+  EXPECT_EQ(tile(Size::symbol("n"), 144, kAvx512), std::pair(6, 48));
+  EXPECT_EQ(tile(3136, 96, kAvx2), std::pair(6, 16));
+}
+
 TEST(GemmChoice, OneRowKeepsEightSumsInFlight) {
   for (const Target& target : {kAvx2, kAvx512, kNeon}) {
     const GemmChoice choice = choose_gemm(layer(1, 2048, 512), target);

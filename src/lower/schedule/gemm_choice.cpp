@@ -20,6 +20,8 @@ using Packing = GemmChoice::Packing;
 constexpr std::int64_t kMostTiles = 64;
 /// Loading the right operand takes as long as the products of so many rows.
 constexpr int kLoadingRows = 3;
+/// Two FMAs start each cycle, and take four.
+constexpr int kSumsInFlight = 8;
 
 /// The lanes of so many vector registers.
 int lanes_in(int registers, const Target& target, DType dtype) {
@@ -27,8 +29,6 @@ int lanes_in(int registers, const Target& target, DType dtype) {
 }
 
 int choose_lanes(const GemmShape& shape, int rows, const Target& target) {
-  // Two FMAs start each cycle and take four, so a low tile widens until so many sums are in flight.
-  constexpr int kSumsInFlight = 8;
   constexpr int kLowTile = 2;
   const int usual = tile_lanes(target, shape.dtype);
   int lanes = usual;
@@ -37,6 +37,29 @@ int choose_lanes(const GemmShape& shape, int rows, const Target& target) {
   while (lanes > target.lanes() && provably_le(shape.columns, lanes / 2)) lanes /= 2;
   while (lanes > usual && provably_lt(shape.columns, lanes * 2)) lanes /= 2;
   return lanes;
+}
+
+/// A narrower tile on the same panels, where the widest would compute many columns twice. It may then be higher, to
+/// repeat fewer rows or to have more sums in flight.
+void fit_tile(const GemmShape& shape, const Target& target, GemmChoice& choice) {
+  // Each row may need an address in a register, and a way of the cache.
+  constexpr std::int64_t kMostRows = 8;
+  const auto vectors_in = [&](int lanes) { return (lanes - 1) / lanes_in(1, target, shape.dtype) + 1; };
+  const auto cost = [&](int rows, int lanes) {
+    // A step's time in FMAs. The loads and the loop mostly run beside those.
+    const double step = std::max(rows * vectors_in(lanes), kSumsInFlight) + 0.5 * (rows + vectors_in(lanes)) + 2;
+    return step * estimate(ceil_div(shape.rows.as_constant().value_or(rows), rows) * ceil_div(shape.columns, lanes));
+  };
+  const int fewest_rows = choice.rows;
+  const int most_rows = static_cast<int>(std::min(kMostRows, shape.rows.as_constant().value_or(fewest_rows)));
+  for (int lanes = choice.lanes; lanes >= choice.panel_width; lanes -= choice.panel_width) {
+    const int fitting = (target.vector_registers() - 1) / vectors_in(lanes) - 1;
+    for (int rows = fewest_rows; rows <= std::min(fitting, most_rows); ++rows) {
+      if (cost(rows, lanes) >= cost(choice.rows, choice.lanes)) continue;
+      choice.rows = rows;
+      choice.lanes = lanes;
+    }
+  }
 }
 
 Packing choose_packing(const GemmShape& shape, int lanes) {
@@ -183,6 +206,7 @@ GemmChoice choose_gemm(const GemmShape& shape, const Target& target) {
     const Size whole_panels = ceil_div(shape.columns, choice.panel_width) * choice.panel_width;
     choice.lanes =
         static_cast<int>(std::clamp<std::int64_t>(whole_panels.constant(), choice.panel_width, choice.lanes));
+    if (!provably_le(shape.rows, kTileRows)) fit_tile(shape, target, choice);
   }
   const Size panels = ceil_div(shape.columns, choice.lanes);
   const Size tiles = ceil_div(shape.rows, choice.rows);
