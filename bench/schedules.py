@@ -166,6 +166,12 @@ def compile_theirs(pipeline: Callable[[Any], Any], autoscheduler: str) -> Any:
     return scheduled.compile_to_callable(words.inputs, target)
 
 
+def with_margins(sizes: list[Any]) -> Any:
+    """Halide's autoschedulers may round a tile up, and then read rows that lie outside the input."""
+    rows, columns = map(int, sizes)
+    return torch.rand(3 * rows, columns)[rows : 2 * rows].numpy()
+
+
 def beside_halide() -> None:
     for name in AUTOSCHEDULERS:
         hl.load_plugin(str(next(Path(hl.__file__).parent.rglob(f"libautoschedule_{name.lower()}.so"))))
@@ -177,7 +183,7 @@ def beside_halide() -> None:
         start = time.perf_counter()
         ours, inputs = compile_ours(pipeline)
         compiles = {"ours": time.perf_counter() - start}
-        arrays = [torch.rand(each.sizes).numpy() for each in inputs]
+        arrays = [with_margins(each.sizes) for each in inputs]
         expected = ours(*arrays)
         runs = {"ours": functools.partial(ours, *arrays)}
         for name in AUTOSCHEDULERS:
