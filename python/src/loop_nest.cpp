@@ -33,6 +33,9 @@ using Buffers = std::vector<Buffer>;
 /// No table is freed: a compile on another thread may use it, and it holds Python's objects.
 std::atomic<const OpTable*> latest_table = nullptr;
 
+/// For work without the GIL, while another thread may go on scheduling the original.
+LoopNest snapshot(const LoopNest& nest) { return nest; }
+
 Remainder remainder_for(bool masks) { return masks ? Remainder::mask : Remainder::tail; }
 auto parts_of(const SplitLoops& loops) { return std::tuple(loops.outer, loops.inner, loops.tail); }
 auto parts_of(const SliceLoops& loops) { return std::tuple(loops.head, loops.tail); }
@@ -116,7 +119,7 @@ void bind_loop_nest(nb::module_& module) {
       .def("show",
            [](const LoopNest& self, const Buffers& inputs, const std::string& stage, const std::string& triple,
               const std::string& cpu) {
-             const LoopNest copy = self;
+             const LoopNest copy = snapshot(self);
              const Unlocked unlocked;
              const bool is_host = triple.empty() && cpu.empty();
              return show(copy, inputs, stage_named(stage), {},
@@ -124,7 +127,7 @@ void bind_loop_nest(nb::module_& module) {
            })
       .def("save_object", [](const LoopNest& self, const std::filesystem::path& path, const Buffers& inputs,
                              const std::string& name, const std::string& triple, const std::string& cpus) {
-        const LoopNest copy = self;
+        const LoopNest copy = snapshot(self);
         const Unlocked unlocked;
         save_object(path, copy, inputs, {name, targets_named(triple, cpus)});
       });

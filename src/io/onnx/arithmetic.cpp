@@ -105,7 +105,7 @@ Array binary(std::string_view kind, const Array& left, const Array& right, const
   return a.builder().op(kind, arguments);
 }
 
-const Array& either(const Array& a, const Array& b) { return a ? a : b; }
+Array either(const Array& a, const Array& b) { return a ? a : b; }
 
 /// 1 where `a < b`, and else 0.
 Size is_below(const Builder& builder, const Size& a, const Size& b) {
@@ -190,7 +190,7 @@ Array operator*(const Array& a, const Array& b) {
   const auto fold = [&](const Sizes& x) {
     return is_real && x[0] * x[1] == 0 ? std::nullopt : std::optional(x[0] * x[1]);
   };
-  const Array product = binary("aten::mul", a, b, fold);
+  Array product = binary("aten::mul", a, b, fold);
   if (!is_real || !has_symbols(a)) return product;
   // A size times a short binary fraction does not round.
   constexpr std::int64_t kDenominator = 1024;

@@ -33,7 +33,7 @@ std::optional<Tensor> Array::values() const {
   if (!std::ranges::all_of(*elements(), &Size::is_constant)) return std::nullopt;
   Shape shape;
   for (const Size& size : sizes()) shape.push_back(size.constant());
-  const Tensor values = Tensor::empty(dtype(), shape);
+  Tensor values = Tensor::empty(dtype(), shape);
   char* next = values.data_as<char>();
   for (const Size& element : *elements()) {
     store_scalar(dtype(), next, convert(DType::int64, dtype(), Scalar::of_integer(element.constant())));

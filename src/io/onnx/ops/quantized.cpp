@@ -112,7 +112,7 @@ Array integer_convolution(Node& n, const Array& given, const Array& weight, cons
                 {call("tenfuse::to_words", bytes), zero, window.strides, window.before, window.dilations});
   };
   const auto [bytes, offset] = as_signed(weight, weight_zero);
-  const Array sums = sums_with(bytes);
+  Array sums = sums_with(bytes);
   if (is_zero(offset)) return sums;
   return sums - spread(offset, sums, 1) * sums_with(n.builder().full(replaced(weight.sizes(), 0, 1), 1, DType::int8));
 }

@@ -77,7 +77,7 @@ class Resizer {
       // A scale is a float, such as 1.1, so the digits beyond a float's would move a whole number off itself.
       return cast(cast(place / *s.scale, DType::float32), DType::float64);
     };
-    const Array across = y * real(s.from - 1) / real(max(s.to - 1, 1));
+    Array across = y * real(s.from - 1) / real(max(s.to - 1, 1));
     if (transform_ == "asymmetric") return unscaled(y);
     if (transform_ == "align_corners") return across;
     if (transform_ == "tf_half_pixel_for_nn") return unscaled(y + 0.5);
