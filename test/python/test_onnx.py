@@ -48,6 +48,13 @@ def test_quantize_rounds_the_weights(tmp_path):
     assert 0 < np.linalg.norm(rounded - exact) < 0.03 * np.linalg.norm(exact)
 
 
+@pytest.mark.parametrize("flags", [np.ones((300, 300), bool), np.zeros((300, 300), bool), np.tri(300, dtype=bool)])
+def test_a_stored_mask_of_one_flag_takes_no_memory(tmp_path, flags):
+    model = model_of("g (bool[300] keys) => (y, z) { y = And(flags, keys) z = Identity(flags) }", flags=flags)
+    agrees(model, tmp_path, (floats(300) > 0,)).save_object(tmp_path / "net.o")
+    assert ((tmp_path / "net.o").stat().st_size < flags.nbytes) == (flags.all() or not flags.any())
+
+
 def test_shapes_in_tensors_become_symbolic_sizes(tmp_path):
     model = model_of("""g (float[b, t, 6] x) => (y, counts)
         <int64[1] one = {1}, int64[1] two = {2}, int64[1] open = {-1}> {

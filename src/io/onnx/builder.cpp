@@ -37,6 +37,13 @@ std::optional<Sizes> whole_elements(const Tensor& values) {
   return elements;
 }
 
+bool is_large_and_one_flag(const Tensor& values) {
+  if (values.dtype() != DType::boolean || values.numel() <= kMostKnown) return false;
+  const Tensor dense = values.contiguous();
+  const std::span flags(dense.data_as<const char>(), dense.numel());
+  return std::ranges::adjacent_find(flags, std::not_equal_to()) == flags.end();
+}
+
 bool is_small_constant(const ir::Value* value) {
   if (value->node()->is(ir::kListConstruct)) return std::ranges::all_of(value->node()->inputs(), is_small_constant);
   const ir::Constant* constant = value->constant();
@@ -125,6 +132,9 @@ ir::Values Builder::values_of(std::span<const Argument> arguments) {
 }
 
 Array Builder::constant(const Tensor& values, std::string_view key, bool holds_nibbles) {
+  // Exporters store an expanded flag whole. As one element, it leaves a mask's rows equal, and attention reads one.
+  if (is_large_and_one_flag(values))
+    return expand(scalar(DType::boolean, values.at(0) != 0 ? 1 : 0), to_sizes(values.sizes()));
   ir::Value* value = graph_.append_constant({values});
   value->set_name(std::string(key));
   // Without a key, a 0-d constant would promote as a Python number.
