@@ -79,7 +79,7 @@ class Matcher {
 
 bool SameKernel::operator()(const Kernel& a, const Kernel& b) const {
   Matcher matcher;
-  return a.symbols == b.symbols && matcher.all(a.buffers, b.buffers) && matcher(a.body, b.body);
+  return a.symbols == b.symbols && a.turn == b.turn && matcher.all(a.buffers, b.buffers) && matcher(a.body, b.body);
 }
 
 std::size_t SameKernel::operator()(const Kernel& kernel) const {

@@ -314,7 +314,8 @@ std::string to_string(const Kernel& kernel) {
   std::string parameters = joined(kernel.buffers, declaration_of);
   for (const Size& symbol : kernel.symbols) parameters += (parameters.empty() ? "int64 " : ", int64 ") + symbol.name();
   StmtPrinter printer;
-  printer.print_inside(fmt::format("kernel {}({})", kernel.name, parameters), kernel.body);
+  const std::string turn = kernel.turn == 0 ? "" : fmt::format(", backward at odd {}", kernel.turn.str());
+  printer.print_inside(fmt::format("kernel {}({}){}", kernel.name, parameters, turn), kernel.body);
   return std::move(printer).str();
 }
 

@@ -106,6 +106,8 @@ struct Kernel {
   /// The symbols whose values the caller passes.
   Sizes symbols;
   Stmt body;
+  /// A hint, in `symbols`: where it is odd, a call takes its tasks from the last to the first.
+  Size turn;
 };
 
 /// Where the body is a parallel loop, runs its iterations from `begin` to `end`; otherwise ignores both. Returns 0,

@@ -306,8 +306,10 @@ class ControlLowering {
     for (std::size_t k = 0; k < operands.size(); ++k) place(loop.body->inputs[k].buffer, operands[k]);
     Repeat repeat{loop.counter, 0, loop.count, {}, loop.has_condition ? std::optional(operands[0]) : std::nullopt};
     declare(loop.counter);
+    const Size outer_counter = std::exchange(counter_, loop.counter);
     add_controls(*loop.body, repeat.body);
     finish_block(*loop.body, {}, repeat.body);
+    counter_ = outer_counter;
     bound_.resize(outer);
     steps.push_back({std::move(repeat)});
   }
@@ -359,7 +361,7 @@ class ControlLowering {
     std::vector<Slot> inputs;
     for (const ProgramInput& input : segment.inputs) inputs.push_back(places_.at(input.buffer).slot);
     segment.symbols = symbols_of(segment);
-    std::vector<TensorType> types = draft_.add_segment({segment, inputs, outputs}, steps).outputs;
+    std::vector<TensorType> types = draft_.add_segment({segment, inputs, outputs, counter_}, steps).outputs;
     for (std::size_t k = given; k < outputs.size(); ++k) places_[segment.outputs[k].buffer] = {outputs[k], types[k]};
     return types;
   }
@@ -398,6 +400,7 @@ class ControlLowering {
   ByBuffer<Place> places_;
   /// The symbols that steps have given values by now.
   Sizes bound_;
+  Size counter_;
 };
 
 }  // namespace

@@ -13,6 +13,8 @@ struct Segment {
   /// Where its inputs are, and where its outputs go. With none, they are the plan's own.
   std::vector<Slot> inputs;
   std::vector<Slot> outputs;
+  /// The counter of the innermost loop around it, or 0.
+  Size counter;
 };
 
 class Draft {

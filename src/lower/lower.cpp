@@ -28,8 +28,8 @@ std::vector<Origin> origins_of(const Group& group) {
 }
 
 /// Adds the group's kernel to the plan, unless an equal one is there, and lists its arguments in `allocations`.
-std::optional<Launch> launch_for(const Group& group, bool for_few_rows, const NestProgram& program, Draft& draft,
-                                 std::vector<int>& allocations) {
+std::optional<Launch> launch_for(const Group& group, bool for_few_rows, const NestProgram& program, const Size& counter,
+                                 Draft& draft, std::vector<int>& allocations) {
   const auto is_nothing = [](const Member& member) { return product(member.nest->buffer.sizes()) == 0; };
   // An update of nothing still checks its indices.
   if (std::ranges::all_of(group.members, is_nothing) && !group.first().definition.is<Update>()) return std::nullopt;
@@ -38,6 +38,11 @@ std::optional<Launch> launch_for(const Group& group, bool for_few_rows, const Ne
   if (is_empty(scheduled.body)) return std::nullopt;
   Kernel kernel{.symbols = program.symbols, .body = scheduled.body};
   allocations = arguments.list_buffers(kernel);
+  // Each step of a loop then begins with the part of the weight that the step before left in the core's cache.
+  if (scheduled.streams_weight && counter != 0 && !group.first().constant) {
+    kernel.turn = counter;
+    if (std::ranges::count(kernel.symbols, counter) == 0) kernel.symbols.push_back(counter);
+  }
   if (scheduled.writes_in_order) mark_streaming_stores(kernel);
   return Launch{draft.add_kernel(kernel), {}, tasks_of(kernel), scheduled.work, origins_of(group)};
 }
@@ -138,7 +143,7 @@ Plan Draft::add_segment(const Segment& segment, std::vector<Step>& steps) {
     for (const bool for_few_rows : {false, true}) {
       if (for_few_rows && !Scheduler::has_kernel_for_few_rows(group, plan.target)) break;
       std::vector<int> allocations;
-      std::optional<Launch> launch = launch_for(group, for_few_rows, program, *this, allocations);
+      std::optional<Launch> launch = launch_for(group, for_few_rows, program, segment.counter, *this, allocations);
       if (!launch) continue;
       for (const int allocation : allocations) {
         if (!slots[allocation]) slots[allocation] = assign(program.allocations[allocation]);

@@ -53,7 +53,7 @@ class Emitter {
   // Statements
   void emit(const Stmt& stmt);
   void emit(const For& loop);
-  void emit_serial(const For& loop, const Stmt& body, Id begin, Id end);
+  void emit_serial(const For& loop, const Stmt& body, Id begin, Id end, Id backward = kNone);
   void emit_vector(const For& loop, Id begin, Id extent);
   void emit(const Allocate& allocate);
   void emit(const Call& call);

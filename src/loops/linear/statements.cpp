@@ -49,7 +49,9 @@ Function Emitter::run() {
     const Id begin = builder_.pure({.code = Code::task_begin});
     const Id end = builder_.pure({.code = Code::task_end});
     bindings_.push_back({first_task(), begin});
-    emit_if(builder_.compute(Op::lt, begin, end), [&] { emit_serial(*loop, loop->body, begin, end); });
+    const Id odd = builder_.compute(Op::bit_and, scalar_of(kernel_.turn), builder_.integer(1));
+    const Id backward = kernel_.turn == 0 ? kNone : builder_.compute(Op::eq, odd, builder_.integer(1));
+    emit_if(builder_.compute(Op::lt, begin, end), [&] { emit_serial(*loop, loop->body, begin, end, backward); });
   } else {
     emit(kernel_.body);
   }
@@ -117,8 +119,8 @@ void Emitter::emit(const For& loop) {
   });
 }
 
-void Emitter::emit_serial(const For& loop, const Stmt& body, Id begin, Id end) {
-  const Id var = builder_.open_loop(begin, end);
+void Emitter::emit_serial(const For& loop, const Stmt& body, Id begin, Id end, Id backward) {
+  Id var = builder_.open_loop(begin, end);
   // A buffer that is allocated inside has no location yet, and declares its own write.
   const auto declare = [&](const Buffer& buffer) {
     if (const auto found = locations_.find(buffer); found != locations_.end())
@@ -128,6 +130,8 @@ void Emitter::emit_serial(const For& loop, const Stmt& body, Id begin, Id end) {
     if (const auto* write = as<Store>(stmt)) declare(write->buffer);
     if (const auto* call = as<Call>(stmt)) declare(call->buffers[0]);
   });
+  if (backward != kNone)
+    var = builder_.compute(Op::select, backward, builder_.compute(Op::sub, sum_of({begin, end}, -1), var), var);
   emit_bound({loop.var, var}, body);
   builder_.close();
 }

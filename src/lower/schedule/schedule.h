@@ -13,6 +13,8 @@ struct Scheduled {
   Size work;
   /// Each result is written once, from one end to the other.
   bool writes_in_order = false;
+  /// Each task reads its own part of a weight, and fetches nothing for the next.
+  bool streams_weight = false;
 };
 
 /// Iterations that are independent of each other, and so may run in any order.
