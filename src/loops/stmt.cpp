@@ -41,6 +41,11 @@ Stmt make_if(Expr condition, Stmt body) { return make_stmt({If{std::move(conditi
 
 Stmt make_allocate(Buffer buffer, Stmt body) { return make_stmt({Allocate{std::move(buffer), std::move(body)}}); }
 
+std::vector<Stmt> statements_of(const Stmt& stmt) {
+  const auto* block = as<Block>(stmt);
+  return block != nullptr ? block->stmts : std::vector{stmt};
+}
+
 bool is_empty(const Stmt& stmt) {
   const auto* block = as<Block>(stmt);
   return block != nullptr && block->stmts.empty();

@@ -96,6 +96,8 @@ Stmt make_if(Expr condition, Stmt body);
 Stmt make_allocate(Buffer buffer, Stmt body);
 
 bool is_empty(const Stmt& stmt);
+/// A block's statements, or else the statement alone.
+std::vector<Stmt> statements_of(const Stmt& stmt);
 
 /// One unit of compiled code. Its machine code has the signature `KernelFunction`.
 struct Kernel {

@@ -113,6 +113,7 @@ Plan Draft::add_segment(const Segment& segment, std::vector<Step>& steps) {
   if (options_.fuse) hoist_strided_loads(program);
   std::vector<Group> groups = fuse_nests(program, options_.fuse);
   if (options_.fuse) fuse_windows(program, groups);
+  if (options_.fuse) fuse_blocks(program, groups, plan.target);
   if (trace_ != nullptr) {
     trace_->nests += to_string(program);
     trace_->fusion += to_string(program, groups);

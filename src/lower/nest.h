@@ -17,6 +17,7 @@ struct Gemm {
   /// The axes that the right operand does not mention, and the rest.
   Sizes row_axes;
   Sizes batch_axes;
+  GemmShape shape;
   GemmChoice choice;
   std::optional<GemmChoice> few_rows;
   /// Where the right operand is packed whole, it has these in place of the column.

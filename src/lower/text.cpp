@@ -216,7 +216,7 @@ std::string to_string(const NestProgram& program, const std::vector<Group>& grou
   }
   std::string text;
   for (const Group& group : groups) {
-    constexpr std::array kKinds{"flat", "rows", "alone", "strips"};
+    constexpr std::array kKinds{"flat", "rows", "alone", "strips", "blocks"};
     text +=
         fmt::format("group {}, {}{}:\n", numbers.at(group.first().buffer),
                     kKinds.at(static_cast<std::size_t>(group.kind)), group.first().constant ? ", in the setup" : "");

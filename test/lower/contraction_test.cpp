@@ -97,6 +97,21 @@ TEST_F(Contraction, WinogradTakesOddAndSymbolicImages) {
   check({own_op("winograd", {op("relu", {x}), weight({33, 19, 3, 3}), std::nullopt, list({1, 0})})}, {1, 4, 5});
 }
 
+TEST_F(Contraction, ReductionEndsInsideThePadThatTakesIt) {
+  const Value x = own_op("winograd", {input({1, 16, 6, 6}), weight({16, 16, 3, 3}), weight({16}), list({0, 0})});
+  const Plan plan = check({own_op("winograd", {op("relu", {x}), weight({16, 16, 3, 3}), std::nullopt, list({1, 1})})});
+  // The pad's kernel reads nothing, and only fills the border.
+  EXPECT_EQ(std::ranges::count(launches_in(plan.steps), 1U, [](const Launch& x) { return x.buffers.size(); }), 1);
+}
+
+TEST_F(Contraction, LoopWalksItsWeightBackAndForth) {
+  const Value parameters = list({weight({432, 5}), weight({432, 144})});
+  const Value x = input({n + 1, 1, 5});
+  const Plan plan =
+      check(op("gru", {x, input({1, 1, 144}), parameters, false, 1, 0.0, false, false, false}, 2), {0, 3});
+  EXPECT_EQ(std::ranges::count_if(plan.kernels, [](const Kernel& kernel) { return kernel.turn != 0; }), 1);
+}
+
 TEST_F(Contraction, TilesAreWrittenStraightIntoACat) {
   const Value x = input({9, 16});
   const Value left = op("relu", {op("linear", {x, weight({24, 16})})});

@@ -21,6 +21,9 @@ class LoweringTest : public testing::Test {
   Value op(const std::string& name, const std::vector<Value>& arguments) {
     return builder_.op("aten::" + name, arguments);
   }
+  std::vector<Value> op(const std::string& name, const std::vector<Value>& arguments, int results) {
+    return builder_.op("aten::" + name, arguments, results);
+  }
   Value own_op(const std::string& name, const std::vector<Value>& arguments) {
     return builder_.op("tenfuse::" + name, arguments);
   }

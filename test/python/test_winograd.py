@@ -1,7 +1,9 @@
 """Wide 3x3 convolutions, which take Winograd's algorithm."""
 
 import copy
+import itertools
 import math
+import random
 
 import pytest
 import torch
@@ -69,6 +71,19 @@ def test_a_large_pixel_disturbs_no_output_that_does_not_read_it():
     x[0, :, 4, 7] = 1e30
     changed = (fast(x) != before).any(1)[0]
     assert changed.nonzero().tolist() == [[row, column] for row in (3, 4, 5) for column in (6, 7, 8)]
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_blocks_of_a_large_image_change_no_bit(seed):
+    draw = random.Random(seed).randint
+    channels = [draw(48, 70) for _ in range(3)]
+    first, second = (nn.Conv2d(a, b, 3, padding=draw(0, 2)) for a, b in itertools.pairwise(channels))
+    model, x = nn.Sequential(first, nn.ReLU(), second), torch.randn(draw(2, 3), channels[0], draw(60, 90), draw(60, 90))
+    x[-1, 0, -1, -1] = math.inf
+    whole = tenfuse.compile(model, (x,), dynamic_shapes=[{2: Dim.DYNAMIC, 3: Dim.DYNAMIC}])
+    in_blocks = tenfuse.compile(model, (x,), dynamic_shapes=[{0: Dim.DYNAMIC} if seed % 2 else None])
+    assert [each.graph.show("fusion").count(", blocks") for each in (whole, in_blocks)] == [0, 2]
+    assert_close(in_blocks(x), whole(x), rtol=0, atol=0, equal_nan=True)
 
 
 def test_an_image_has_the_same_bits_in_a_batch_and_at_dynamic_sizes():

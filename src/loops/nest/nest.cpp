@@ -223,9 +223,4 @@ const std::string& name_of(const Buffer& buffer) {
   return buffer.name();
 }
 
-std::vector<Stmt> statements_of(const Stmt& stmt) {
-  const auto* block = as<Block>(stmt);
-  return block != nullptr ? block->stmts : std::vector{stmt};
-}
-
 }  // namespace tenfuse

@@ -116,9 +116,6 @@ inline void forbid(const std::optional<std::string>& dependence) {
   if (dependence) throw Error(*dependence);
 }
 
-/// A block's statements, or else the statement alone.
-std::vector<Stmt> statements_of(const Stmt& stmt);
-
 /// Adds those of its sizes and strides that are not there yet.
 void add_symbols_of(const Buffer& buffer, Sizes& symbols);
 

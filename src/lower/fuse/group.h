@@ -58,6 +58,9 @@ struct Group {
     alone,
     /// Flat groups, its `stages`, that read each other through windows. It lists the members of them all.
     strips,
+    /// A GEMM with the group before it, the one after it or both, as `stages`. For each point of `vars`, they run in
+    /// turn on one block of its rows. It lists the members of them all.
+    blocks,
   };
 
   Kind kind = Kind::flat;
@@ -79,6 +82,9 @@ std::vector<Group> fuse_nests(const NestProgram& program, bool fuse);
 
 /// Makes one group of strips from each chain of stencils whose values would otherwise leave the cache.
 void fuse_windows(const NestProgram& program, std::vector<Group>& groups);
+
+/// Makes one group of blocks from each GEMM and its neighbours, where the values between them would leave the cache.
+void fuse_blocks(NestProgram& program, std::vector<Group>& groups, const Target& target);
 
 void place_in_slices(NestProgram& program, const std::vector<Group>& groups);
 void elide_copies(NestProgram& program, std::vector<Group>& groups);

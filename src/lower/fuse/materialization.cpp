@@ -35,6 +35,8 @@ struct InlineCost {
   double cycles = 0;
   /// It reads a contraction at its own indices, so it can be that contraction's epilogue.
   bool is_epilogue = false;
+  /// The same, for any other reduction.
+  bool ends_reduction = false;
   bool is_view = false;
   /// It is made of integers that take less memory than it would.
   bool decodes = false;
@@ -96,9 +98,12 @@ class Materializer {
       inlined.decodes |= nest.constant && inline_costs_[*producer].decodes;
       const Nest& read = nests_[*producer];
       if (!read.required) inlined.cycles += std::max(inline_costs_[*producer].cycles - cost_of(expr).cycles, 0.0);
-      if (read.gemm || (inline_costs_[*producer].is_epilogue && !read.required)) {
-        inlined.is_epilogue |= product(read.buffer.sizes()) == product(nest.buffer.sizes());
-      }
+      const bool is_epilogue = read.gemm || (inline_costs_[*producer].is_epilogue && !read.required);
+      const bool ends_reduction =
+          read.definition.is<Reduction, Contraction>() || (inline_costs_[*producer].ends_reduction && !read.required);
+      if ((!is_epilogue && !ends_reduction) || product(read.buffer.sizes()) != product(nest.buffer.sizes())) return;
+      inlined.is_epilogue |= is_epilogue;
+      inlined.ends_reduction |= ends_reduction;
     });
   }
 
@@ -128,7 +133,8 @@ class Materializer {
       if (nest.constant && !root.constant && !is_lookup && (inlined.cycles > kCheapCycles || !inlined.cases.empty()))
         return "it is computed once, in the setup";
       // An epilogue is free where it is, and a pad or a cat can then have the tiles written into place.
-      if (inlined.is_epilogue && fuse_ && use.under_cases) return "it is the epilogue of a matrix product";
+      if ((inlined.is_epilogue || inlined.ends_reduction) && fuse_ && use.under_cases)
+        return "it is the epilogue of a matrix product or a reduction";
       if (!std::ranges::all_of(inlined.cases, [&](const Expr& choice) { return can_cut(choice, nest, use); }))
         return "its reader's loops cannot be cut at its pieces";
       evaluations += use.evaluations;

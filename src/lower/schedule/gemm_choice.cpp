@@ -226,6 +226,14 @@ GemmChoice choose_gemm(const GemmShape& shape, const Target& target) {
   return choice;
 }
 
+GemmChoice choose_gemm_for_block(const GemmShape& shape, const Target& target) {
+  GemmChoice choice = choose_gemm(shape, target);
+  choice.tiles_per_block = ceil_div(shape.rows, choice.rows).constant();
+  choice.shares = 1;
+  choice.prefetches = shape.batches * ceil_div(shape.columns, choice.lanes) != 1;
+  return choice;
+}
+
 std::optional<GemmChoice> choose_gemm_for_few_rows(const GemmShape& shape, const Target& target) {
   if (shape.rows.is_constant() || !may_be_at_most(shape.rows, 1) ||
       (!shape.is_constant && !shape.has_bytes && choose_gemm(shape, target).packing == Packing::whole)) {

@@ -76,6 +76,9 @@ GemmChoice choose_gemm(const GemmShape& shape, const Target& target);
 inline constexpr int kFewRows = 2;
 std::optional<GemmChoice> choose_gemm_for_few_rows(const GemmShape& shape, const Target& target);
 
+/// For a float GEMM with a weight, whose rows are one block that one thread takes.
+GemmChoice choose_gemm_for_block(const GemmShape& shape, const Target& target);
+
 /// Whether the operands should change places, since the columns are too few for a vector and the rows are not.
 bool prefers_transposed(const Size& rows, const Size& columns);
 

@@ -55,8 +55,22 @@ Stmt make_parallel(const Sizes& vars, const Stmt& task, const Size& is_taken) {
   return with_kind(*as<For>(loop), LoopKind::parallel);
 }
 
-Stmt parallelize(const Stmt& nest, const Size& work) {
-  if (!may_use_threads(work)) return nest;
+Size most_shares(const Size& iterations) {
+  return std::clamp<std::int64_t>(iterations.as_constant().value_or(kEnoughTasks), 0, kEnoughTasks);
+}
+
+Stmt cut_into_shares(const For& loop) {
+  const Size trips = max(loop.extent(), 0);
+  const Size count = min(trips, kEnoughTasks);
+  if (count == trips) return normalize(loop);
+  const Size task = Size::symbol(loop.var.name() + ".share", 0, count);
+  const auto start = [&](const Size& k) { return loop.var.begin() + trips * k / count; };
+  const Size step = Size::symbol(loop.var.name() + ".step", 0, start(task + 1) - start(task));
+  return make_for(task, make_for(step, substitute(loop.body, {{loop.var, start(task) + step}})), LoopKind::parallel);
+}
+
+Stmt Scheduler::parallelize(const Stmt& nest, const Size& work) const {
+  if (is_in_task_ || !may_use_threads(work)) return nest;
   const auto is_serial = [](const Stmt& stmt) { return as<For>(stmt) && as<For>(stmt)->kind == LoopKind::serial; };
   if (is_serial(nest)) return with_kind(*as<For>(lengthen(*as<For>(nest))), LoopKind::parallel);
   const auto* block = as<Block>(nest);

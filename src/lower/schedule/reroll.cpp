@@ -13,10 +13,6 @@
 namespace tenfuse {
 namespace {
 
-std::vector<Stmt> statements_of(const Stmt& body) {
-  return as<Block>(body) ? as<Block>(body)->stmts : std::vector{body};
-}
-
 /// The one data-dependent term of an index, if it is a plain value.
 const Term* lone_opaque_term(const Size& index) {
   const Term* found = nullptr;

@@ -7,6 +7,7 @@
 #include "lower/schedule/schedule.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "core/layout.h"
 #include "loops/blocked_sum.h"
@@ -225,6 +226,20 @@ Scheduled Scheduler::schedule_update(const Group& group) {
   return {ordered.empty() || update.distinct_targets ? parallelize(nest, work) : nest, work};
 }
 
+Scheduled Scheduler::schedule_blocks(const Group& group) {
+  is_in_task_ = true;
+  std::vector<Stmt> stages;
+  Size work;
+  // Readers first, since a stage's own body takes over the loads of its members.
+  for (const Group& stage : std::views::reverse(group.stages)) {
+    const Scheduled one = schedule(stage);
+    stages.insert(stages.begin(), one.body);
+    work = work + one.work;
+  }
+  const Stmt blocks = make_parallel(group.vars, make_block(std::move(stages)), 1);
+  return {cut_into_shares(*as<For>(blocks)), work * elements_of(group.vars)};
+}
+
 bool Scheduler::has_kernel_for_few_rows(const Group& group, const Target& target) {
   const Nest& first = group.first();
   return first.gemm ? first.gemm->few_rows.has_value()
@@ -233,6 +248,7 @@ bool Scheduler::has_kernel_for_few_rows(const Group& group, const Target& target
 
 Scheduled Scheduler::schedule(const Group& group) {
   if (group.kind == Group::Kind::strips) return schedule_strips(group);
+  if (group.kind == Group::Kind::blocks) return schedule_blocks(group);
   const Definition& first = group.first().definition;
   if (first.is<Attention>()) return schedule_attention(*this, group);
   if (first.is<Scan>()) return schedule_scan(group);

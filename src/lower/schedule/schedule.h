@@ -54,6 +54,7 @@ class Scheduler {
   /// The stores of a flat group's pointwise members. `head` is the first member's element, if that is not pointwise.
   Stmt flat_body(const Group& group, const Expr& head = {});
 
+  bool is_in_task() const { return is_in_task_; }
   Arguments& arguments() { return arguments_; }
   const Target& target() const { return target_; }
 
@@ -61,6 +62,7 @@ class Scheduler {
   Scheduled schedule_flat(const Group& group);
   Scheduled schedule_rows(const Group& group);
   Scheduled schedule_strips(const Group& group);
+  Scheduled schedule_blocks(const Group& group);
   Scheduled schedule_scan(const Group& group);
   Scheduled schedule_update(const Group& group);
   std::optional<Stmt> stream_columns(const Group& group, const Nest& bound);
@@ -73,21 +75,27 @@ class Scheduler {
   Size work_of_terms(const Group& group, const Nest& bound) const;
   /// Reduces one element of a bound nest, and runs what `finish` makes of the result.
   Stmt reduce_serially(const Nest& bound, const std::function<Stmt(const Expr&)>& finish);
+  /// Makes the outermost loop parallel, and long enough to share out, if `work` can be worth a second thread. The
+  /// iterations of the outer perfect nest, or the statements of a block and their outer nests, must be independent.
+  Stmt parallelize(const Stmt& nest, const Size& work) const;
   std::optional<Stmt> cut_at_cases(const IterationDomain& domain);
   Size elements_of(const Sizes& vars) const { return arguments_.program().elements_of(vars); }
 
   Arguments& arguments_;
   const Target& target_;
   bool is_for_few_rows_;
+  /// The groups are stages within one task.
+  bool is_in_task_ = false;
   /// How many more loops the kernel's `cases` may be cut into.
   int pieces_left_ = 96;
 };
 
-/// Makes the outermost loop parallel, and long enough to share out, if `work` can be worth a second thread. The
-/// iterations of the outer perfect nest, or the statements of a block and their outer nests, must be independent.
-Stmt parallelize(const Stmt& nest, const Size& work);
 /// One parallel loop for all of `vars`. It is empty where `is_taken` is 0.
 Stmt make_parallel(const Sizes& vars, const Stmt& task, const Size& is_taken);
+/// A parallel loop whose iterations need memory of their own has few tasks, and that memory for each `first_task`.
+Stmt cut_into_shares(const For& loop);
+/// The most tasks that this leaves of so many iterations. It is a constant.
+Size most_shares(const Size& iterations);
 
 /// `loop` as whole vectors of `lanes`, or of up to `max_parts` times that, with its tail.
 Stmt vectorize(const For& loop, int lanes, int max_parts, bool idempotent);

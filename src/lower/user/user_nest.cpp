@@ -13,13 +13,11 @@
 #include "loops/nest/nest.h"
 #include "loops/simplify.h"
 #include "loops/transform.h"
-#include "lower/cost.h"
+#include "lower/schedule/schedule.h"
 
 namespace tenfuse {
 namespace {
 
-/// A parallel loop whose iterations need the heap is cut into at most so many tasks, and has that memory so often.
-constexpr std::int64_t kMostShares = 64;
 /// So that large buffers leave the stack room for those that registers may hold.
 constexpr std::int64_t kSmallBytes = 2048;
 constexpr std::int64_t kRoomForSmall = 16 * 1024;
@@ -104,15 +102,8 @@ class NestLowering {
       return make_for(loop.var, move_to_heap(loop.body, copies, shares), loop.kind, loop.lanes);
 
     const std::size_t before = temporaries_.size();
-    const Size trips = max(loop.extent(), 0);
-    const Size count = min(trips, kMostShares);
-    const Stmt body = move_to_heap(loop.body, copies, count.is_constant() ? count : kMostShares);
-    if (temporaries_.size() == before || count == trips) return normalize({loop.var, body, LoopKind::parallel});
-    const Size task = Size::symbol(loop.var.name() + ".share", 0, count);
-    const auto start = [&](const Size& k) { return loop.var.begin() + trips * k / count; };
-    const Size step = Size::symbol(loop.var.name() + ".step", 0, start(task + 1) - start(task));
-    const Stmt share = make_for(step, substitute(body, {{loop.var, start(task) + step}}));
-    return make_for(task, share, LoopKind::parallel);
+    const For moved{loop.var, move_to_heap(loop.body, copies, most_shares(loop.extent())), LoopKind::parallel};
+    return temporaries_.size() == before ? normalize(moved) : cut_into_shares(moved);
   }
 
   bool take_stack(const Allocate& allocation, std::int64_t copies) {

@@ -1,0 +1,49 @@
+#include "lower/fixture.h"
+
+namespace tenfuse {
+namespace {
+
+class Blocks : public LoweringTest {
+ protected:
+  /// Of an image with its channels innermost, so that no step transposes.
+  Value winograd(const Sizes& sizes, int outputs) {
+    const Value x = op("permute", {input(sizes), list({0, 3, 1, 2})});
+    const Value filters = weight({outputs, sizes[3].constant(), 3, 3});
+    return op("permute", {own_op("winograd", {x, filters, weight({outputs}), list({0, 0})}), list({0, 2, 3, 1})});
+  }
+};
+
+TEST_F(Blocks, WinogradIsOneKernel) {
+  const Plan plan = check({winograd({1, 136, 124, 4}, 16)});
+  EXPECT_EQ(plan.steps.size(), 1U);
+  EXPECT_TRUE(is_vectorised(plan));
+}
+
+TEST_F(Blocks, ImagesMayBeOddAndTheBatchSymbolic) {
+  // The pad, and the blocks.
+  EXPECT_EQ(check({winograd({n, 59, 63, 2}, 19)}, {1, 3}).steps.size(), 2U);
+}
+
+TEST_F(Blocks, ManyShareTheMemoryOfFew) {
+  const Plan plan = check({op("amax", {op("linear", {input({30011, 2}), weight({37, 2})}), list({1})})});
+  EXPECT_EQ(plan.steps.size(), 1U);
+  EXPECT_LT(plan.workspace_bytes.constant(), 1 << 20);
+}
+
+TEST_F(Blocks, ProducerAloneJoins) {
+  const Value rows = op("softmax", {input({97, 331, 33}), 2});
+  EXPECT_EQ(check({op("linear", {rows, weight({5, 33})})}).steps.size(), 1U);
+}
+
+TEST_F(Blocks, ReaderAcrossTheRowsStaysApart) {
+  const Value product = op("linear", {input({30011, 2}), weight({37, 2})});
+  EXPECT_GT(check({op("amax", {product, list({0})})}).workspace_bytes.constant(), 4 << 20);
+}
+
+TEST_F(Blocks, ResultThatOthersNeedStaysWhole) {
+  const Value product = op("linear", {input({30011, 2}), weight({37, 2})});
+  EXPECT_EQ(check({op("amax", {product, list({1})}), product}).steps.size(), 2U);
+}
+
+}  // namespace
+}  // namespace tenfuse
