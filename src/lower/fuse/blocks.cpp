@@ -85,8 +85,10 @@ std::optional<Shape> choose_block(const Gemm& gemm) {
     double blocks = 1;
     for (std::size_t k = 0; k < block.size(); ++k) blocks *= static_cast<double>((whole[k] + block[k] - 1) / block[k]);
     if (rows < kFewestBlockRows || blocks < kFewestBlocks) return;
-    // The last block and the last tile repeat rows. Reading the weight costs as much as one more.
-    const double cost = blocks * static_cast<double>((rows + kTileRows - 1) / kTileRows * kTileRows + 1);
+    // The last block and the last tile repeat rows. The weight costs as much as one more, and so does each stretch of
+    // memory that the prefetcher must find.
+    const std::int64_t stretches = rows / block.back();
+    const double cost = blocks * static_cast<double>((rows + kTileRows - 1) / kTileRows * kTileRows + 1 + stretches);
     if (cost < least) std::tie(best, least) = std::pair(block, cost);
   };
   Shape block(whole.size(), 1);
