@@ -147,6 +147,13 @@ TEST_F(Contraction, LayersShareTheScanOfTheirMask) {
   EXPECT_LE(check({x}, {1, 3, 4, 40}).steps.size(), 9U);
 }
 
+TEST_F(Contraction, PaddingMaskIsKeptOnceForAllQueries) {
+  const Value flags = op("expand", {op("gt", {input({1, 1, 1, 150}), 0}), list({1, 1, 150, 150})});
+  const Value x = input({1, 8, 150, 4});
+  const Plan plan = check({op("scaled_dot_product_attention", {x, x, x, op("where", {flags, 0.0, -1e9})})});
+  EXPECT_LT(plan.workspace_bytes.constant(), 150 * 150);
+}
+
 TEST_F(Contraction, AttentionTakesHeadsOfAnySize) {
   std::vector<Value> outputs;
   for (const Size& head : {n, Size(530)}) {

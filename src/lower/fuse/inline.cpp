@@ -81,6 +81,7 @@ class Inliner {
         inlined_.emplace(nest.buffer, Inlined{body.axes, body.own_indices, twin->buffer.at(body.own_indices), 1});
         continue;
       }
+      if (fuse) drop_repeats(nest);
       place(nest, demands[k]);
       kept.push_back(nest);
     }
@@ -104,6 +105,20 @@ class Inliner {
     rewrite(nest.definition, rewriter);
     body.value = term_of(nest.definition);
     return body;
+  }
+
+  /// Keeps one element along each axis that the value does not depend on, such as the queries of a padding mask.
+  void drop_repeats(Nest& nest) {
+    if (nest.required || !nest.is_pointwise() || !program_.placements[nest.buffer].strides.empty()) return;
+    const Sizes axes = nest.definition.axes;
+    Sizes kept = axes;
+    for (Size& axis : kept) {
+      if (provably_le(1, axis.end()) && !mentions(nest.value(), axis)) axis = Size::symbol(axis.name(), 0, 1);
+    }
+    if (kept == axes) return;
+    nest.definition.axes = kept;
+    const Buffer whole = std::exchange(nest.buffer, define(nest.buffer.name(), nest.buffer.dtype(), nest.definition));
+    inlined_.emplace(whole, Inlined{axes, indices_of(axes), nest.buffer.at(indices_of(kept)), 1});
   }
 
   /// An earlier nest with the same elements in the same layout: layers pack one weight, or scan one mask.
