@@ -76,7 +76,6 @@ bool takes_in_step(const Member& reduction, const Member& producer) {
 }  // namespace
 
 Scheduled Scheduler::schedule_rows(const Group& group) {
-  std::int64_t stack_left = kStackBytes;
   std::deque<Row> rows;
   std::vector<Stmt> steps;
   Size work;
@@ -87,7 +86,7 @@ Scheduled Scheduler::schedule_rows(const Group& group) {
     const Member& member = group.members[k];
     Nest bound = arguments_.bind(member);
     const Expr term = term_of(bound.definition);
-    const Row& row = rows.emplace_back(arguments_, member, stack_left);
+    const Row& row = rows.emplace_back(arguments_, member, stack_left_);
     const auto store = [&](const Expr& value) { return row.store(value); };
     const Stmt fetch = next_row.visit(member, bound.definition);
     const Size elements = elements_of(member.private_vars);

@@ -86,6 +86,8 @@ class Scheduler {
   bool is_for_few_rows_;
   /// The groups are stages within one task.
   bool is_in_task_ = false;
+  /// For rows, in all stages together.
+  std::int64_t stack_left_ = kStackBytes;
   /// How many more loops the kernel's `cases` may be cut into.
   int pieces_left_ = 96;
 };
