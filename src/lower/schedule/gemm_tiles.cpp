@@ -31,7 +31,8 @@ Scheduled GemmTiles::over_tasks(const Stmt& task) const {
   Sizes vars = gemm_.batch_axes;
   vars.insert(vars.end(), {block_, strip_});
   if (choice_.shares > 1) vars.push_back(share_);
-  if (scheduler_.is_in_task() || (!gemm_.few_rows && !may_use_threads(choice_.work))) return {make_loops(vars, task), choice_.work};
+  if (scheduler_.is_in_task() || (!gemm_.few_rows && !may_use_threads(choice_.work)))
+    return {make_loops(vars, task), choice_.work};
   return {.body = make_parallel(vars, task, gemm_.few_rows ? scheduler_.whether_taken(rows_, kFewRows) : 1),
           .work = choice_.work,
           .streams_weight = choice_.packing == GemmChoice::Packing::whole && !choice_.prefetches};
