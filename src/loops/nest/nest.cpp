@@ -5,6 +5,7 @@
 #include <unordered_set>
 
 #include "core/stack.h"
+#include "loops/nest/dependence.h"
 #include "loops/nest/in_bounds.h"
 #include "loops/transform.h"
 #include "loops/walk.h"

@@ -13,7 +13,7 @@ namespace tenfuse {
 
 void LoopTree::peel(const std::string& name) {
   const auto found = std::ranges::find(tails, name, &PendingTail::name);
-  const PendingTail tail = *found;
+  const PendingTail tail = std::move(*found);
   tails.erase(found);
   const For outer = find({tail.outer});
   const auto* inner = as<For>(outer.body);

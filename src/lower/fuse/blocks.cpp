@@ -83,12 +83,12 @@ std::optional<Shape> choose_block(const Gemm& gemm) {
   double least = HUGE_VAL;
   const auto consider = [&](const Shape& block, std::int64_t rows) {
     double blocks = 1;
-    for (std::size_t k = 0; k < block.size(); ++k) blocks *= static_cast<double>((whole[k] + block[k] - 1) / block[k]);
+    for (std::size_t k = 0; k < block.size(); ++k) blocks *= estimate(ceil_div(Size(whole[k]), block[k]));
     if (rows < kFewestBlockRows || blocks < kFewestBlocks) return;
     // The last block and the last tile repeat rows. The weight costs as much as one more, and so does each stretch of
     // memory that the prefetcher must find.
     const std::int64_t stretches = rows / block.back();
-    const double cost = blocks * static_cast<double>((rows + kTileRows - 1) / kTileRows * kTileRows + 1 + stretches);
+    const double cost = blocks * estimate(ceil_div(Size(rows), kTileRows) * kTileRows + 1 + stretches);
     if (cost < least) std::tie(best, least) = std::pair(block, cost);
   };
   Shape block(whole.size(), 1);
