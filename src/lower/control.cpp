@@ -288,6 +288,7 @@ class ControlLowering {
     for (const Buffer& result : branches.results)
       place(result, results.emplace_back(draft_.new_variable(bytes_of(result))));
     Branch branch{operands[0]};
+    ++open_branches_;
     for (std::size_t k = 0; k < branch.blocks.size(); ++k) {
       const TensorProgram& block = branches.blocks[k];
       bound_.resize(outer);
@@ -296,6 +297,7 @@ class ControlLowering {
         draft_.reserve(results[result], bytes_of(block.outputs[result].buffer), branch.blocks[k]);
       finish_block(block, results, branch.blocks[k]);
     }
+    --open_branches_;
     bound_.resize(outer);
     std::ranges::copy(differing, std::back_inserter(bound_));
     steps.push_back({std::move(branch)});
@@ -361,7 +363,8 @@ class ControlLowering {
     std::vector<Slot> inputs;
     for (const ProgramInput& input : segment.inputs) inputs.push_back(places_.at(input.buffer).slot);
     segment.symbols = symbols_of(segment);
-    std::vector<TensorType> types = draft_.add_segment({segment, inputs, outputs, counter_}, steps).outputs;
+    std::vector<TensorType> types =
+        draft_.add_segment({segment, inputs, outputs, counter_, open_branches_ > 0}, steps).outputs;
     for (std::size_t k = given; k < outputs.size(); ++k) places_[segment.outputs[k].buffer] = {outputs[k], types[k]};
     return types;
   }
@@ -401,6 +404,7 @@ class ControlLowering {
   /// The symbols that steps have given values by now.
   Sizes bound_;
   Size counter_;
+  int open_branches_ = 0;
 };
 
 }  // namespace

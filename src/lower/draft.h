@@ -15,6 +15,7 @@ struct Segment {
   std::vector<Slot> outputs;
   /// The counter of the innermost loop around it, or 0.
   Size counter;
+  bool is_in_branch = false;
 };
 
 class Draft {

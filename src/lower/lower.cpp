@@ -107,6 +107,7 @@ Slot Draft::add_constant(const Tensor& values) {
 Plan Draft::add_segment(const Segment& segment, std::vector<Step>& steps) {
   Plan types;
   NestProgram program;
+  program.is_conditional = segment.is_in_branch || segment.counter != 0;
   // Packing comes before inlining, so that folding a batch norm into a weight and packing it are one pass.
   gather_nests(segment.program, options_, program, types);
   inline_nests(program, options_.fuse);

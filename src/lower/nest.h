@@ -82,6 +82,8 @@ struct NestProgram {
   std::vector<Tensor> constants;
   /// The sizes that a call passes.
   Sizes symbols;
+  /// It is in a branch or a loop, which a call may pass over.
+  bool is_conditional = false;
 
   NestProgram() = default;
   NestProgram(const NestProgram&) = delete;

@@ -113,6 +113,25 @@ def test_an_lstm_under_torch_compile(bias):
         agrees(whole_backend, layer, (randn(2, 5, 4),))
 
 
+@pytest.mark.parametrize(
+    "control",
+    [
+        "%some : bool = aten::gt(%k, 0)\n%y : Tensor = prim::If(%some)\nblock0():\n{}\n-> (%bad)\nblock1():\n-> (%x)",
+        "%go : bool = prim::Constant[value=1]()\n%y : Tensor = prim::Loop(%k, %go, %x)\n"
+        "block0(%i : int, %old : Tensor):\n{}\n-> (%go, %bad)",
+    ],
+    ids=["branch", "loop"],
+)
+def test_a_bad_constant_index_fails_only_where_it_runs(control):
+    lookup = "%bad : Tensor = aten::index_select(%x, 0, %index)"
+    index = "%index : Long(2) = prim::Constant[value={0, 7}]()"
+    text = f"graph(%x : Float(2), %k : int):\n{index}\n{control.format(lookup)}\nreturn (%y)"
+    fast, x = tenfuse.Compiled(tenfuse.Graph.parse(text)), randn(2)
+    assert torch.equal(fast(x, 0), x)
+    with pytest.raises(tenfuse.Error, match="out of range"):
+        fast(x, 1)
+
+
 def test_a_recurrent_layer_takes_any_length():
     text = """graph(%x : Float(n, 1, 3), %h : Float(1, 1, 4), %w : Float(12, 3), %u : Float(12, 4)):
       %y : Tensor, %last : Tensor = aten::gru(%x, %h, [%w, %u], False, 1, 0.0, False, False, False)

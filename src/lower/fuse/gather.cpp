@@ -91,6 +91,8 @@ class Gatherer {
   Nest& append(Nest nest) {
     nest.constant = !nest.definition.is<Routine>() && !mentions_a_size(nest);
     for (const Buffer& read : reads_of(nest.definition)) nest.constant &= is_constant(read);
+    // The setup would fail for code that may never run.
+    if (nest.constant && program_.is_conditional && may_fail(nest)) nest.constant = false;
     program_.nests.push_back(std::move(nest));
     return *(nests_[program_.nests.back().buffer] = &program_.nests.back());
   }
