@@ -124,6 +124,11 @@ TEST_F(Fusion, ReductionsOfTheSameRowsShareAKernel) {
   EXPECT_EQ(check({op("div", {op("sum", {x, list({1})}), op("amax", {x, list({1})})})}).steps.size(), 1U);
 }
 
+TEST_F(Fusion, LongWindowReadsItsRowsResult) {
+  const Value x = input({20, 40});
+  check({op("avg_pool1d", {op("sub", {x, op("amax", {x, list({1}), true})}), list({40})})});
+}
+
 TEST_F(Fusion, WideTransposeIsTiledInStrips) {
   EXPECT_TRUE(is_vectorised(check({op("add", {input({6, 2100}), op("t", {input({2100, 6})})})})));
 }

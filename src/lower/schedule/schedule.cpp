@@ -53,7 +53,7 @@ bool sums_along_memory(const Nest& bound) {
   bool all = true;
   bool any = is_dot;
   for_each_load(bound, [&](const Expr& load) {
-    const std::optional<Size> stride = stride_of(load->indices[0], inner_axes[0]);
+    const std::optional<Size> stride = stride_of(address_of(load->buffer, load->indices), inner_axes[0]);
     all &= stride == Size(1) || (!is_dot && stride == Size(0));
     any |= stride == Size(1);
   });
