@@ -24,6 +24,8 @@ TEST_F(Blocks, ImagesMayBeOddAndTheBatchSymbolic) {
   EXPECT_EQ(check({winograd({n, 59, 63, 2}, 19)}, {1, 3}).steps.size(), 2U);
 }
 
+TEST_F(Blocks, BatchMayBeEmpty) { EXPECT_TRUE(check({winograd({0, 136, 124, 4}, 16)}).steps.empty()); }
+
 TEST_F(Blocks, ManyShareTheMemoryOfFew) {
   const Plan plan = check({op("amax", {op("linear", {input({30011, 2}), weight({37, 2})}), list({1})})});
   EXPECT_EQ(plan.steps.size(), 1U);

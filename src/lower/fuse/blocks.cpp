@@ -183,7 +183,7 @@ class BlockFuser {
     const Gemm& gemm = *groups_[k].first().gemm;
     const GemmShape& shape = gemm.shape;
     const double weight = estimate(shape.batches * shape.columns * shape.depth) * size_of(shape.dtype);
-    if (!shape.is_constant || shape.has_bytes || weight > kMostWeightBytes) return;
+    if (!shape.is_constant || shape.has_bytes || shape.rows == 0 || weight > kMostWeightBytes) return;
     const auto producer = neighbour_at(producer_of(k), k);
     const auto consumer = neighbour_at(sole_reader_of(k), k);
     const double bytes = (producer ? bytes_of_results(producer->position) : 0) + (consumer ? bytes_of_results(k) : 0);
