@@ -25,9 +25,11 @@ void add_softmax(Registry& ops, std::string_view name, std::string_view core_nam
   ops.add_closure(message("{}(Tensor self, int dim, ScalarType? dtype=None) -> Tensor", name), Kind::plain,
                   [form](Call& call) { return softmax(call, call.dtype_or(2, call.tensor(0).dtype()), form); });
   if (core_name.empty()) return;
-  ops.add_closure(
-      message("{}(Tensor self, int dim, bool half_to_float) -> Tensor", core_name), Kind::plain,
-      [form](Call& call) { return softmax(call, call.flag(2) ? DType::float32 : call.tensor(0).dtype(), form); });
+  ops.add_closure(message("{}(Tensor self, int dim, bool half_to_float) -> Tensor", core_name), Kind::plain,
+                  [form](Call& call) {
+                    const DType dtype = call.tensor(0).dtype();
+                    return softmax(call, call.flag(2) && dtype != DType::float64 ? DType::float32 : dtype, form);
+                  });
 }
 
 Buffer inverse_root(const Buffer& variance, const Expr& epsilon) {
