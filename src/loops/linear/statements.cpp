@@ -49,8 +49,8 @@ Function Emitter::run() {
     const Id begin = builder_.pure({.code = Code::task_begin});
     const Id end = builder_.pure({.code = Code::task_end});
     bindings_.push_back({first_task(), begin});
-    const Id odd = builder_.compute(Op::bit_and, scalar_of(kernel_.turn), builder_.integer(1));
-    const Id backward = kernel_.turn == 0 ? kNone : builder_.compute(Op::eq, odd, builder_.integer(1));
+    const Id backward =
+        kernel_.turn == 0 ? kNone : builder_.compute(Op::ne, scalar_of(kernel_.turn % 2), builder_.integer(0));
     emit_if(builder_.compute(Op::lt, begin, end), [&] { emit_serial(*loop, loop->body, begin, end, backward); });
   } else {
     emit(kernel_.body);

@@ -43,16 +43,10 @@ bool can_take_blocks(const Group& group) {
 /// Whether each point of `reader` reads only those results of `writer` that have `written` at `index`.
 bool reads_at(const Group& reader, const Size& index, const Group& writer, const Size& written) {
   bool holds = true;
-  for (const Member& member : reader.members) {
-    const Substitution into_group = zip(member.nest->definition.axes, member.indices);
-    for_each_load(*member.nest, [&](const Expr& load) {
-      const auto source =
-          std::ranges::find(writer.members, load->buffer, [](const Member& m) { return m.nest->buffer; });
-      if (source == writer.members.end()) return;
-      const auto axis = std::ranges::find(source->indices, written) - source->indices.begin();
-      holds &= axis < std::ssize(source->indices) && substitute(load->indices[axis], into_group) == index;
-    });
-  }
+  for_each_read(reader, writer, [&](const Member& source, const Sizes& read) {
+    const auto axis = std::ranges::find(source.indices, written) - source.indices.begin();
+    holds &= axis < std::ssize(source.indices) && read[axis] == index;
+  });
   return holds;
 }
 
@@ -117,14 +111,8 @@ Size narrow(Group& group, const Size& var, const Size& first, const Size& count)
 class BlockFuser {
  public:
   BlockFuser(NestProgram& program, std::vector<Group>& groups, const Target& target)
-      : program_(program), groups_(groups), target_(target), is_absorbed_(groups.size()) {
+      : program_(program), groups_(groups), target_(target), is_absorbed_(groups.size()), flow_(groups) {
     for (Nest& nest : program.nests) nests_[nest.buffer] = &nest;
-    for (int k = 0; k < std::ssize(groups); ++k) {
-      for (const Member& member : groups[k].members) {
-        writers_[member.nest->buffer] = k;
-        for (const Buffer& read : reads_of(member.nest->definition)) readers_[read].insert(k);
-      }
-    }
   }
 
   void run() {
@@ -147,7 +135,7 @@ class BlockFuser {
     for (const Member& member : groups_[k].members) {
       if (!member.escapes) continue;
       if (allocation_of(member).slot.kind != Slot::Kind::workspace) return std::nullopt;
-      readers.insert(readers_.at(member.nest->buffer).begin(), readers_.at(member.nest->buffer).end());
+      readers.insert(flow_.readers.at(member.nest->buffer).begin(), flow_.readers.at(member.nest->buffer).end());
     }
     readers.erase(k);
     return readers.size() == 1 ? std::optional(*readers.begin()) : std::nullopt;
@@ -173,8 +161,8 @@ class BlockFuser {
   /// The group that computes the left operand for this GEMM alone.
   std::optional<int> producer_of(int k) const {
     const Expr& left = groups_[k].first().definition.as<Contraction>()->left;
-    const auto writer = left->op == Op::load ? writers_.find(left->buffer) : writers_.end();
-    if (writer == writers_.end() || is_absorbed_[writer->second] || !can_take_blocks(groups_[writer->second]))
+    const auto writer = left->op == Op::load ? flow_.writers.find(left->buffer) : flow_.writers.end();
+    if (writer == flow_.writers.end() || is_absorbed_[writer->second] || !can_take_blocks(groups_[writer->second]))
       return {};
     return sole_reader_of(writer->second) == k ? std::optional(writer->second) : std::nullopt;
   }
@@ -262,9 +250,8 @@ class BlockFuser {
   std::vector<Group>& groups_;
   const Target& target_;
   std::vector<bool> is_absorbed_;
+  Dataflow flow_;
   std::unordered_map<Buffer, Nest*, BufferHash> nests_;
-  std::unordered_map<Buffer, int, BufferHash> writers_;
-  std::unordered_map<Buffer, std::set<int>, BufferHash> readers_;
 };
 
 }  // namespace

@@ -73,11 +73,6 @@ class Fuser {
     return group;
   }
 
-  static const Member* member_of(const Group& group, const Buffer& buffer) {
-    const auto found = std::ranges::find(group.members, buffer, [](const Member& m) { return m.nest->buffer; });
-    return found == group.members.end() ? nullptr : &*found;
-  }
-
   /// For each of the group's variables, the axis of `nest` that indexes it in every load, or 0 if there is none.
   static Sizes matching_axes(const Group& group, const Nest& nest, const std::vector<Expr>& loads) {
     std::vector<std::optional<Size>> matches(group.vars.size());

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <set>
+
 #include "lower/nest.h"
 
 namespace tenfuse {
@@ -75,6 +77,21 @@ struct Group {
   std::vector<Reach> reaches;
 
   const Nest& first() const { return *members[0].nest; }
+};
+
+/// The member that computes `buffer`, or null.
+const Member* member_of(const Group& group, const Buffer& buffer);
+
+/// Each of `reader`'s loads from a member of `writer`, with its indices in the reader's variables.
+void for_each_read(const Group& reader, const Group& writer,
+                   const std::function<void(const Member& source, const Sizes& indices)>& visit);
+
+/// The groups that write and read each buffer, by position.
+struct Dataflow {
+  explicit Dataflow(const std::vector<Group>& groups);
+
+  std::unordered_map<Buffer, int, BufferHash> writers;
+  std::unordered_map<Buffer, std::set<int>, BufferHash> readers;
 };
 
 /// In an order that they can run in.

@@ -105,19 +105,8 @@ class Chain {
         known = hull(known.value_or(reach), reach);
       }
     };
-    for (const Group& reader : stages_) {
-      for (const Member& member : reader.members) {
-        const Substitution into_group = zip(member.nest->definition.axes, member.indices);
-        for_each_load(*member.nest, [&](const Expr& load) {
-          const auto source =
-              std::ranges::find(producer.members, load->buffer, [](const Member& m) { return m.nest->buffer; });
-          if (source == producer.members.end()) return;
-          Sizes read = load->indices;
-          for (Size& index : read) index = substitute(index, into_group);
-          note(read, reader, *source);
-        });
-      }
-    }
+    for (const Group& reader : stages_)
+      for_each_read(reader, producer, [&](const Member& source, const Sizes& read) { note(read, reader, source); });
     for (const std::optional<Reach>& each : found) {
       const Reach reach = each.value_or(Reach{});
       // Along a diagonal, a step needs more than the new rows of both variables.
@@ -216,14 +205,7 @@ class Chain {
 class WindowFuser {
  public:
   WindowFuser(const NestProgram& program, std::vector<Group>& groups)
-      : program_(program), groups_(groups), is_absorbed_(groups.size()) {
-    for (int k = 0; k < std::ssize(groups); ++k) {
-      for (const Member& member : groups[k].members) {
-        writers_[member.nest->buffer] = k;
-        for (const Buffer& read : reads_of(member.nest->definition)) readers_[read].insert(k);
-      }
-    }
-  }
+      : program_(program), groups_(groups), is_absorbed_(groups.size()), flow_(groups) {}
 
   void run() {
     for (int k = static_cast<int>(groups_.size()); k-- > 0;) {
@@ -242,7 +224,7 @@ class WindowFuser {
       const auto is_inside = [&](int reader) { return reader == k || std::ranges::count(taken, reader) != 0; };
       return !member.escapes ||
              (memory.slot.kind == Slot::Kind::workspace && !provably_lt(memory.bytes, kFewestBytes) &&
-              std::ranges::all_of(readers_.at(buffer), is_inside));
+              std::ranges::all_of(flow_.readers.at(buffer), is_inside));
     });
   }
 
@@ -255,7 +237,7 @@ class WindowFuser {
       taken.push_back(k);
       for (const Member& member : groups_[k].members) {
         for (const Buffer& read : reads_of(member.nest->definition)) {
-          if (const auto writer = writers_.find(read); writer != writers_.end() && writer->second != k)
+          if (const auto writer = flow_.writers.find(read); writer != flow_.writers.end() && writer->second != k)
             candidates.insert(writer->second);
         }
       }
@@ -277,8 +259,7 @@ class WindowFuser {
   const NestProgram& program_;
   std::vector<Group>& groups_;
   std::vector<bool> is_absorbed_;
-  std::unordered_map<Buffer, int, BufferHash> writers_;
-  std::unordered_map<Buffer, std::set<int>, BufferHash> readers_;
+  Dataflow flow_;
 };
 
 }  // namespace
