@@ -64,7 +64,9 @@ Selector::Held Selector::select(const Instruction& x) {
     case Code::gather: return load(x);
     case Code::store:
     case Code::scatter: store(x); return {};
-    case Code::prefetch: out_.store(Inst::kIdPrefetcht1, element_address(x.a, x.b, x.immediate), {}); return {};
+    case Code::prefetch:
+      out_.store(x.streaming ? Inst::kIdPrefetcht1 : Inst::kIdPrefetcht0, element_address(x.a, x.b, x.immediate), {});
+      return {};
     case Code::fail:
       out_.open_branch(test(x.a), true);
       out_.store(Inst::kIdMov, Address{kFrame}.at(frame::kStatus, 4), {}, {}, x.immediate);

@@ -175,9 +175,10 @@ llvm::Value* KernelEmitter::emit(Id id) {
     case Code::store:
     case Code::scatter: is_in_cells(x) ? store_cell(x) : emit_store(x); break;
     case Code::prefetch:
-      builder_.CreateIntrinsic(llvm::Intrinsic::prefetch, {builder_.getPtrTy()},
-                               {address_of(x), /*read*/ builder_.getInt32(0), /*second level*/ builder_.getInt32(2),
-                                /*data*/ builder_.getInt32(1)});
+      builder_.CreateIntrinsic(
+          llvm::Intrinsic::prefetch, {builder_.getPtrTy()},
+          {address_of(x), /*read*/ builder_.getInt32(0), /*locality*/ builder_.getInt32(x.streaming ? 2 : 3),
+           /*data*/ builder_.getInt32(1)});
       break;
     case Code::fail: {
       Value* before = builder_.CreateLoad(builder_.getInt32Ty(), status_);

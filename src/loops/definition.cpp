@@ -152,56 +152,80 @@ std::vector<Buffer> topological_order(const std::vector<Buffer>& roots,
   return order;
 }
 
-Stmt reduce_in_lanes(const Reduction& reduction, const std::string& name, LoopKind kind,
-                     const std::function<Stmt(const Expr&)>& finish, const Stmt& before_term) {
-  const Size& axis = reduction.inner_axes.at(0);
-  const Combiner& reducer = reduction.reducer;
+Stmt reduce_in_lanes(const std::vector<LaneReduction>& reductions, LoopKind kind, const Stmt& before_term) {
+  const Size& axis = reductions.at(0).reduction.inner_axes.at(0);
   const Size count = max(axis.end(), 0);
   // Accumulators that take no term would only pass the others on.
   const auto most = static_cast<std::uint64_t>(std::clamp<std::int64_t>(interval_of(count).high, 2, kReductionLanes));
   const auto width = static_cast<int>(std::bit_ceil(most));
+  const Size blocks = count / width;
   const auto over_lanes = [&](const Size& extent, int lanes, const std::function<Stmt(const Size&)>& body) {
     const Size lane = Size::symbol("lane", 0, extent);
     return make_for(lane, body(lane), kind, kind == LoopKind::vector ? lanes : 1);
   };
-  const std::function<Stmt(const Buffer&, int)> fold = [&](const Buffer& from, int half) {
-    if (half == 1) return finish(reducer.combine(from(0), from(1)));
-    const Buffer to(fmt::format("{}.{}", name, half), from.dtype(), {half});
+  const std::function<Stmt(const LaneReduction&, const Buffer&, int)> fold = [&](const LaneReduction& each,
+                                                                                 const Buffer& from, int half) {
+    const Combiner& reducer = each.reduction.reducer;
+    if (half == 1) return each.finish(reducer.combine(from(0), from(1)));
+    const Buffer to(fmt::format("{}.{}", each.name, half), from.dtype(), {half});
     const auto step = [&](const Size& lane) {
       return make_store(to, {lane}, reducer.combine(from(lane), from(lane + half)));
     };
-    return make_allocate(to, make_block({over_lanes(half, half, step), fold(to, half / 2)}));
+    return make_allocate(to, make_block({over_lanes(half, half, step), fold(each, to, half / 2)}));
   };
-
-  const auto accumulate = [&](const Buffer& into, const Size& first, const Size& extent) {
+  const auto accumulate = [&](const std::vector<Buffer>& into, const Size& first, const Size& extent) {
     return over_lanes(extent, width, [&](const Size& lane) {
-      const Stmt step = make_store(into, {lane}, reducer.combine(into(lane), reduction.term));
-      return substitute(before_term ? make_block({before_term, step}) : step, {{axis, first + lane}});
+      std::vector<Stmt> steps;
+      if (before_term) steps.push_back(before_term);
+      for (std::size_t k = 0; k < into.size(); ++k) {
+        const Reduction& reduction = reductions[k].reduction;
+        steps.push_back(make_store(into[k], {lane}, reduction.reducer.combine(into[k](lane), reduction.term)));
+      }
+      return substitute(make_block(std::move(steps)), {{axis, first + lane}});
     });
   };
-  const auto reset = [&](const Buffer& buffer) {
-    return over_lanes(width, width, [&](const Size& lane) { return make_store(buffer, {lane}, reducer.identity); });
-  };
 
-  const Buffer total(name, reducer.identity.dtype(), {width});
-  const Size blocks = count / width;
-  std::vector<Stmt> steps{reset(total)};
-  const bool rounds = is_float(total.dtype()) && reducer.formula->op == Op::add;
-  if (rounds && !provably_le(blocks, kBlocksPerRun)) {
-    const Buffer partial(name + ".run", total.dtype(), {width});
+  std::vector<Buffer> totals;
+  // Where the whole blocks go: a run's own accumulators, or the totals.
+  std::vector<Buffer> partials;
+  std::vector<Stmt> steps;
+  std::vector<Stmt> run_steps;
+  std::vector<Stmt> carries;
+  for (const auto& [reduction, name, finish] : reductions) {
+    const Expr& identity = reduction.reducer.identity;
+    const auto reset = [&](const Buffer& buffer) {
+      return over_lanes(width, width, [&](const Size& lane) { return make_store(buffer, {lane}, identity); });
+    };
+    const Buffer total(name, identity.dtype(), {width});
+    totals.push_back(total);
+    steps.push_back(reset(total));
+    const bool rounds = is_float(total.dtype()) && reduction.reducer.formula->op == Op::add;
+    const Buffer partial =
+        rounds && !provably_le(blocks, kBlocksPerRun) ? Buffer(name + ".run", total.dtype(), {width}) : total;
+    partials.push_back(partial);
+    if (partial == total) continue;
+    run_steps.push_back(reset(partial));
+    carries.push_back(over_lanes(
+        width, width, [&](const Size& lane) { return make_store(total, {lane}, total(lane) + partial(lane)); }));
+  }
+  if (!carries.empty()) {
     const Size run = Size::symbol(axis.name() + ".run", 0, ceil_div(blocks, kBlocksPerRun));
     const Size block = Size::symbol(axis.name() + ".block", 0, min(blocks - run * kBlocksPerRun, kBlocksPerRun));
-    const auto carry = [&](const Size& lane) { return make_store(total, {lane}, total(lane) + partial(lane)); };
-    const Stmt terms = make_for(block, accumulate(partial, (run * kBlocksPerRun + block) * width, width));
-    steps.push_back(
-        make_for(run, make_allocate(partial, make_block({reset(partial), terms, over_lanes(width, width, carry)}))));
+    run_steps.push_back(make_for(block, accumulate(partials, (run * kBlocksPerRun + block) * width, width)));
+    run_steps.push_back(make_block(std::move(carries)));
+    Stmt body = make_block(std::move(run_steps));
+    for (std::size_t k = 0; k < totals.size(); ++k)
+      body = partials[k] == totals[k] ? body : make_allocate(partials[k], body);
+    steps.push_back(make_for(run, body));
   } else if (blocks != 0) {
     const Size block = Size::symbol(axis.name() + ".block", 0, blocks);
-    steps.push_back(make_for(block, accumulate(total, block * width, width)));
+    steps.push_back(make_for(block, accumulate(totals, block * width, width)));
   }
-  if (count % width != 0) steps.push_back(accumulate(total, blocks * width, count % width));
-  steps.push_back(fold(total, width / 2));
-  return make_allocate(total, make_block(std::move(steps)));
+  if (count % width != 0) steps.push_back(accumulate(totals, blocks * width, count % width));
+  for (std::size_t k = 0; k < totals.size(); ++k) steps.push_back(fold(reductions[k], totals[k], width / 2));
+  Stmt body = make_block(std::move(steps));
+  for (const Buffer& total : totals) body = make_allocate(total, body);
+  return body;
 }
 
 Stmt fold_in_locals(const Fold& fold, const std::string& name,
@@ -270,7 +294,7 @@ Stmt loops_of(const Buffer& buffer, const Definition& definition) {
   if (const auto* reduction = definition.as<Reduction>()) {
     const auto& [inner_axes, term, reducer, order] = *reduction;
     if (order == ReductionOrder::lanes)
-      return make_loops(axes, reduce_in_lanes(*reduction, buffer.name() + ".lanes", LoopKind::serial, store));
+      return make_loops(axes, reduce_in_lanes({{*reduction, buffer.name() + ".lanes", store}}, LoopKind::serial));
     const Stmt terms = make_loops(inner_axes, store(reducer.combine(buffer.at(axes), term)));
     return make_loops(axes, make_block({store(reducer.identity), terms}));
   }

@@ -186,10 +186,16 @@ std::vector<Buffer> reads_of(const Definition& definition);
 std::vector<Buffer> topological_order(const std::vector<Buffer>& roots,
                                       const std::function<bool(const Buffer&)>& known = nullptr);
 
-/// One element of a reduction in `ReductionOrder::lanes`, and then what `finish` makes of it. The loops over the lanes
-/// are of this `kind`; the accumulators' names begin with `name`. `before_term`, if any, runs for each term first.
-Stmt reduce_in_lanes(const Reduction& reduction, const std::string& name, LoopKind kind,
-                     const std::function<Stmt(const Expr&)>& finish, const Stmt& before_term = nullptr);
+/// A reduction in `ReductionOrder::lanes`, the start of its accumulators' names, and what to make of its result.
+struct LaneReduction {
+  Reduction reduction;
+  std::string name;
+  std::function<Stmt(const Expr&)> finish;
+};
+
+/// One element of each of some reductions over the same axis, in one pass. The loops over the lanes are of this `kind`.
+/// `before_term`, if any, runs for each term first.
+Stmt reduce_in_lanes(const std::vector<LaneReduction>& reductions, LoopKind kind, const Stmt& before_term = nullptr);
 
 /// One element of a fold, and then what `finish` makes of all its accumulators. `over_terms` puts the inner loops
 /// around a statement. The accumulators' names begin with `name`.

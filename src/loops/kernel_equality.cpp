@@ -68,7 +68,9 @@ class Matcher {
   bool same(const Call& a, const Call& b) {
     return a.routine == b.routine && all(a.buffers, b.buffers) && all(a.sizes, b.sizes);
   }
-  bool same(const Prefetch& a, const Prefetch& b) { return (*this)(a.buffer, b.buffer) && (*this)(a.index, b.index); }
+  bool same(const Prefetch& a, const Prefetch& b) {
+    return (*this)(a.buffer, b.buffer) && (*this)(a.index, b.index) && a.is_near == b.is_near;
+  }
 
   std::unordered_map<Buffer, Buffer, BufferHash> partners_;
   std::set<const BufferNode*> taken_;

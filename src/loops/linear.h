@@ -85,7 +85,7 @@ struct Instruction {
   Op op = Op::constant;
   DType dtype = DType::int64;
   /// A store that may bypass the cache. Its address is aligned to its size, and the kernel must fence before it
-  /// returns.
+  /// returns. Or a prefetch that stops short of the first-level cache.
   bool streaming = false;
   /// 1 for a scalar; else a power of two, at most the `lanes` given to `linearize`.
   std::int16_t lanes = 1;

@@ -73,6 +73,8 @@ struct Call {
 struct Prefetch {
   Buffer buffer;
   Size index;
+  /// It goes into the first-level cache, and not only the second.
+  bool is_near = false;
 };
 
 struct StmtNode {

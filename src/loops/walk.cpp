@@ -161,7 +161,8 @@ Stmt Rewriter::operator()(const Stmt& stmt) {
   }
   if (const auto* prefetch = as<Prefetch>(stmt)) {
     Size index = (*this)(prefetch->index);
-    return index == prefetch->index ? stmt : make_stmt({Prefetch{prefetch->buffer, std::move(index)}});
+    return index == prefetch->index ? stmt
+                                    : make_stmt({Prefetch{prefetch->buffer, std::move(index), prefetch->is_near}});
   }
   if (const auto* call = as<Call>(stmt)) {
     Sizes sizes = (*this)(call->sizes);

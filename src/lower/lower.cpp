@@ -44,6 +44,7 @@ std::optional<Launch> launch_for(const Group& group, bool for_few_rows, const Ne
     if (std::ranges::count(kernel.symbols, counter) == 0) kernel.symbols.push_back(counter);
   }
   if (scheduled.writes_in_order) mark_streaming_stores(kernel);
+  if (scheduled.leaves_memory_idle) prefetch_streams(kernel);
   return Launch{draft.add_kernel(kernel), {}, tasks_of(kernel), scheduled.work, origins_of(group)};
 }
 

@@ -260,6 +260,7 @@ void Emitter::store(const Store& store) {
 void Emitter::prefetch(const Prefetch& hint) {
   Instruction access = access_at(pointer_to(hint.buffer, {}), affine_of(hint.index));
   access.code = Code::prefetch;
+  access.streaming = !hint.is_near;
   const std::int64_t lanes = varies(hint.index) ? std::ssize(vector_->counts) * vector_->width : 1;
   const std::int64_t per_line = kLineBytes / size_of(hint.buffer.dtype());
   for (std::int64_t lane = 0; lane < lanes; lane += per_line, access.immediate += per_line) builder_.hint(access);

@@ -40,6 +40,8 @@ struct InlineCost {
   bool is_view = false;
   /// It is made of integers that take less memory than it would.
   bool decodes = false;
+  /// Its loads of buffers that are as large as itself.
+  int streams = 0;
   std::vector<Expr> cases;
 };
 
@@ -50,10 +52,10 @@ bool same_origin(const Nest& a, const Nest& b) {
   return x.op == y.op && x.place.line == y.place.line && x.place.column == y.place.column;
 }
 
+double elements_in(const Buffer& buffer) { return estimate(product(buffer.sizes())); }
+
 bool holds_codes_of(const Buffer& codes, const Nest& nest) {
-  const auto bytes_of = [](const Buffer& buffer) {
-    return estimate(product(buffer.sizes())) * size_of(buffer.dtype());
-  };
+  const auto bytes_of = [](const Buffer& buffer) { return elements_in(buffer) * size_of(buffer.dtype()); };
   return bytes_of(nest.buffer) >= kLargeWeightBytes && bytes_of(codes) < bytes_of(nest.buffer);
 }
 
@@ -94,10 +96,16 @@ class Materializer {
       const auto producer = expr->op == Op::load ? position_of(expr->buffer) : std::nullopt;
       if (expr->op == Op::load && nest.constant && is_integer(expr.dtype()))
         inlined.decodes |= holds_codes_of(expr->buffer, nest);
+      const bool is_stream =
+          expr->op == Op::load && elements_in(expr->buffer) * kNearlyOnce >= elements_in(nest.buffer);
+      if (is_stream) inlined.streams += producer && !nests_[*producer].required ? inline_costs_[*producer].streams : 1;
       if (!producer) return;
       inlined.decodes |= nest.constant && inline_costs_[*producer].decodes;
       const Nest& read = nests_[*producer];
-      if (!read.required) inlined.cycles += std::max(inline_costs_[*producer].cycles - cost_of(expr).cycles, 0.0);
+      // What is dear and broadcast will be in memory.
+      const bool is_broadcast = !is_stream && inlined.cases.empty() && inline_costs_[*producer].cycles > kCheapCycles;
+      if (!read.required && !is_broadcast)
+        inlined.cycles += std::max(inline_costs_[*producer].cycles - cost_of(expr).cycles, 0.0);
       const bool is_epilogue = read.gemm || (inline_costs_[*producer].is_epilogue && !read.required);
       const bool ends_reduction =
           read.definition.is<Reduction, Contraction>() || (inline_costs_[*producer].ends_reduction && !read.required);
@@ -140,8 +148,11 @@ class Materializer {
       evaluations += use.evaluations;
     }
     if (evaluations <= kNearlyOnce * iterations_of(nest.definition.axes)) return nullptr;
-    const bool is_dear =
-        std::ranges::any_of(uses, &Use::feeds_tiles) || inlined.is_epilogue || inlined.cycles > kCheapCycles;
+    // With one large operand, its readers move the same bytes either way. They save a store, and a load each.
+    const double times = evaluations / std::max(iterations_of(nest.definition.axes), 1.0);
+    const bool saves_memory = inlined.streams == 1 && (times - 1) * inlined.cycles <= (times + 1) * kAccessCycles;
+    const bool is_dear = std::ranges::any_of(uses, &Use::feeds_tiles) || inlined.is_epilogue ||
+                         (inlined.cycles > kCheapCycles && !saves_memory);
     return is_dear ? "its readers would compute each element several times" : nullptr;
   }
 

@@ -15,9 +15,13 @@ namespace {
 
 /// A loop this short is written out where it would otherwise be the vector loop.
 constexpr std::int64_t kShortLoop = 4;
-/// A transpose works on four rows at a time, in strips so wide: the lines that it reads across stay in the second-level
-/// cache, and the rows are long enough for the prefetcher.
+/// A transpose works on a few rows at a time, in strips so wide: the lines that it reads across stay in the
+/// second-level cache, and the rows are long enough for the prefetcher.
 constexpr std::int64_t kStripWidth = 1024;
+/// One of more elements takes a whole line from each row at once, so that it visits each page once.
+constexpr std::int64_t kCachedElements = 1 << 18;
+/// Unless the copies of its body would be too much code.
+constexpr int kMostNodesForLines = 12;
 /// A transpose stores a cache line of floats from each row at a time.
 constexpr int kLineLanes = 16;
 /// Bounds the time spent on a chain of reshapes.
@@ -112,7 +116,7 @@ bool split_at_a_divisor(IterationDomain& domain, const AccessSummary& summary) {
 }
 
 /// Merges the neighbours that every index walks as one.
-void collapse(IterationDomain& domain, const AccessSummary& summary) {
+Substitution collapse(IterationDomain& domain, const AccessSummary& summary) {
   Sizes vars;
   Substitution substitution;
   for (std::size_t first = 0; first < domain.vars.size();) {
@@ -130,6 +134,7 @@ void collapse(IterationDomain& domain, const AccessSummary& summary) {
     first = last + 1;
   }
   if (!substitution.empty()) replace(domain, 0, domain.vars.size(), vars, substitution);
+  return substitution;
 }
 
 /// Leaves the fewest loops, the one with the shortest stride innermost. Returns false if there is no iteration.
@@ -187,15 +192,29 @@ std::optional<std::size_t> transposed_axis(const IterationDomain& domain, const 
   return std::nullopt;
 }
 
-/// for along.o: for across.o: for along.i (vector): for across.i (unrolled by 4), which loads 4x4 blocks.
-Stmt tile(const Size& across, const Size& along, const IterationDomain& domain, int lanes, int parts) {
+struct TransposeTile {
+  int rows = kTransposeBlock;
+  int lanes = 1;
+  int parts = 1;
+};
+
+TransposeTile choose_tile(const Size& across, const Size& elements, const Cost& cost, const Target& target) {
+  const int parts = cost.math_calls > 0 ? 1 : std::max(kLineLanes / target.lanes(), 1);
+  const bool fills_lines = across.end() % kLineSteps == 0 || !provably_lt(across.end(), 4 * kLineSteps);
+  const bool takes_lines = fills_lines && !provably_le(elements, kCachedElements) && cost.math_calls == 0 &&
+                           cost.nodes <= kMostNodesForLines;
+  return {takes_lines ? kLineSteps : kTransposeBlock, target.lanes(), parts};
+}
+
+/// for along.o: for across.o: for along.i (vector): for across.i (unrolled), which loads 4x4 blocks.
+Stmt tile(const Size& across, const Size& along, const IterationDomain& domain, const TransposeTile& shape) {
   const auto tail = [&](const Size& var) {
     return var.end().is_constant() && domain.idempotent ? Tail::overlap : Tail::loop;
   };
   if (provably_le(2 * kStripWidth, along.end()) && tail(along) == Tail::overlap) {
     const Split strips = split({along, domain.body}, kStripWidth, Tail::overlap);
     return rewrite_loops(strips.stmt, strips.inner.name(),
-                         [&](const For& strip) { return tile(across, strip.var, {{}, strip.body}, lanes, parts); });
+                         [&](const For& strip) { return tile(across, strip.var, {{}, strip.body}, shape); });
   }
   if (!along.end().is_constant() && !provably_le(along.end(), kStripWidth)) {
     // The lines are the tasks, since there may be only one strip.
@@ -203,14 +222,20 @@ Stmt tile(const Size& across, const Size& along, const IterationDomain& domain, 
     return rewrite_loops(lines.stmt, lines.inner.name(), [&](const For& line) {
       const Split strips = split(*as<For>(line.body), kStripWidth, Tail::mask);
       const For& strip = *as<For>(as<For>(strips.stmt)->body);
-      return make_for(strips.outer, tile(line.var, strip.var, {{}, strip.body, false}, lanes, parts));
+      return make_for(strips.outer, tile(line.var, strip.var, {{}, strip.body, false}, shape));
     });
   }
-  const Split quads = split({across, make_for(along, domain.body)}, kTransposeBlock, tail(across), LoopKind::unrolled);
-  const Stmt stmt =
-      rewrite_loops(quads.stmt, quads.inner.name(), [](const For& loop) { return reorder(loop, {1, 0}); });
+  const auto unroll = [&](const For& loop, int rows) {
+    Split blocks = split(loop, rows, tail(loop.var), LoopKind::unrolled);
+    blocks.stmt = rewrite_loops(blocks.stmt, blocks.inner.name(), [](const For& x) { return reorder(x, {1, 0}); });
+    return blocks;
+  };
+  auto [stmt, outer, inner, rest] = unroll({across, make_for(along, domain.body)}, shape.rows);
+  if (rest && shape.rows > kTransposeBlock && !provably_lt(rest->end(), kTransposeBlock)) {
+    stmt = rewrite_loops(stmt, rest->name(), [&](const For& loop) { return unroll(loop, kTransposeBlock).stmt; });
+  }
   return rewrite_loops(stmt, along.name(),
-                       [&](const For& loop) { return vectorize(loop, lanes, parts, domain.idempotent); });
+                       [&](const For& loop) { return vectorize(loop, shape.lanes, shape.parts, domain.idempotent); });
 }
 
 /// How many vectors to compute side by side.
@@ -231,7 +256,7 @@ int interleaving(const Cost& cost, bool has_loops, const Target& target) {
 
 }  // namespace
 
-void collapse(IterationDomain& domain) { collapse(domain, AccessSummary(domain.body)); }
+Substitution collapse(IterationDomain& domain) { return collapse(domain, AccessSummary(domain.body)); }
 
 Stmt vectorize(const For& loop, int lanes, int max_parts, bool idempotent) {
   const auto extent = loop.extent().as_constant();
@@ -283,9 +308,9 @@ Stmt Scheduler::loops_for(IterationDomain domain) {
   }
   if (const auto across = summary.has_loops ? std::nullopt : transposed_axis(domain, summary, along)) {
     const Size var = domain.vars[*across];
+    const TransposeTile shape = choose_tile(var, elements_of(domain.vars) * along.end(), cost, target_);
     domain.vars.erase(domain.vars.begin() + *across);
-    return make_loops(domain.vars,
-                      tile(var, along, domain, lanes, cost.math_calls > 0 ? 1 : std::max(kLineLanes / lanes, 1)));
+    return make_loops(domain.vars, tile(var, along, domain, shape));
   }
   const int parts = domain.is_one_vector ? 1 : interleaving(cost, summary.has_loops, target_);
   return make_loops(domain.vars, vectorize({along, domain.body}, lanes, parts, domain.idempotent));

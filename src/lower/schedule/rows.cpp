@@ -5,6 +5,7 @@
 //   y[i, j] = e[i, j] / s[i]                vector for j: y[i, j] = row[j] / s
 
 #include <algorithm>
+#include <utility>
 
 #include "core/layout.h"
 #include "lower/schedule/schedule.h"
@@ -73,55 +74,118 @@ bool takes_in_step(const Member& reduction, const Member& producer) {
   return in_step;
 }
 
+/// Reductions that share one pass over a row, after the pointwise member, if any, that they read in step.
+class Sweep {
+ public:
+  /// Each keeps its accumulators in registers.
+  static constexpr std::size_t kMostReductions = 3;
+
+  /// Whether a reduction along memory can be the next.
+  bool takes(const Member& member) const {
+    if (reductions_.empty()) return scalars_.empty();
+    const std::vector<Buffer> reads = reads_of(member.nest->definition);
+    return reductions_.size() < kMostReductions && vars_.empty() && member.private_vars.empty() &&
+           inner_axes_of(member.nest->definition)[0].end() == axis_.end() &&
+           std::ranges::find_first_of(reads, results_) == reads.end() &&
+           (producer_ == nullptr || takes_in_step(member, *producer_));
+  }
+
+  void add_producer(const Member& member, Stmt store) {
+    producer_ = &member;
+    store_ = std::move(store);
+  }
+
+  void add_reduction(const Member& member, LaneReduction each, const Stmt& fetch) {
+    Reduction& reduction = each.reduction;
+    if (reductions_.empty()) {
+      axis_ = reduction.inner_axes[0];
+      vars_ = member.private_vars;
+      if (producer_ != nullptr) store_ = substitute(store_, {{producer_->private_vars[0], axis_}});
+    }
+    const Substitution renamed{{reduction.inner_axes[0], axis_}};
+    reduction.term = substitute(reduction.term, renamed);
+    if (producer_ != nullptr) {
+      // The term is the value that was just stored, so it need not be loaded again.
+      const Store& stored = *as<Store>(store_);
+      const Expr reload = stored.buffer.at(stored.indices);
+      reduction.term = Rewriter([&](const Expr& x) { return same(x, reload) ? stored.value : x; })(reduction.term);
+    }
+    fetches_.push_back(substitute(fetch, renamed));
+    reductions_.push_back(std::move(each));
+    results_.push_back(member.nest->buffer);
+  }
+
+  /// A member with one element for each row waits for the end of the pass.
+  void add_scalar(const Member& member, Stmt store) {
+    scalars_.push_back(std::move(store));
+    results_.push_back(member.nest->buffer);
+  }
+
+  /// Its loops. It is then empty again.
+  Stmt finish() {
+    if (store_) fetches_.push_back(store_);
+    if (!reductions_.empty()) {
+      const Stmt pass = reduce_in_lanes(reductions_, LoopKind::vector, make_block(fetches_));
+      scalars_.insert(scalars_.begin(), Scheduler::outer_loops_for({vars_, pass}));
+    }
+    return make_block(std::exchange(*this, {}).scalars_);
+  }
+
+ private:
+  const Member* producer_ = nullptr;
+  Stmt store_;
+  Sizes vars_;
+  Size axis_;
+  std::vector<LaneReduction> reductions_;
+  std::vector<Stmt> fetches_;
+  std::vector<Stmt> scalars_;
+  std::vector<Buffer> results_;
+};
+
 }  // namespace
 
 Scheduled Scheduler::schedule_rows(const Group& group) {
   std::deque<Row> rows;
   std::vector<Stmt> steps;
   Size work;
-  // The store of a pointwise member that the next member's loop takes in.
-  Stmt pending;
+  Sweep sweep;
   NextRow next_row(arguments_, group);
   for (std::size_t k = 0; k < group.members.size(); ++k) {
     const Member& member = group.members[k];
-    Nest bound = arguments_.bind(member);
+    const Nest bound = arguments_.bind(member);
     const Expr term = term_of(bound.definition);
     const Row& row = rows.emplace_back(arguments_, member, stack_left_);
-    const auto store = [&](const Expr& value) { return row.store(value); };
+    const auto store = [&row](const Expr& value) { return row.store(value); };
     const Stmt fetch = next_row.visit(member, bound.definition);
     const Size elements = elements_of(member.private_vars);
     work = work + work_of(elements * elements_of(inner_axes_of(member.nest->definition)),
                           cost_of(term).cycles + 2 * kOpCycles);
 
-    if (bound.is_pointwise()) {
+    if (bound.is_pointwise() && member.private_vars.empty()) {
+      sweep.add_scalar(member, store(term));
+    } else if (bound.is_pointwise()) {
+      steps.push_back(sweep.finish());
       const Member* next = k + 1 < group.members.size() ? &group.members[k + 1] : nullptr;
       if (next && reduces_along_memory(arguments_.program(), *next->nest) && takes_in_step(*next, member)) {
-        pending = substitute(store(term), {{member.private_vars[0], inner_axes_of(next->nest->definition)[0]}});
+        sweep.add_producer(member, store(term));
       } else {
         // An overlapping last vector would read across two recent stores to the row, which stalls.
         const bool overlaps = k == 0 || cost_of(term).math_calls > 0;
         steps.push_back(loops_for({member.private_vars, make_block({fetch, store(term)}), overlaps}));
       }
     } else if (reduces_along_memory(arguments_.program(), *member.nest)) {
-      Reduction& reduction = std::get<Reduction>(bound.definition.form);
-      if (pending) {
-        // The term is the value that was just stored, so it need not be loaded again.
-        const Store& stored = *as<Store>(pending);
-        const Expr reload = stored.buffer.at(stored.indices);
-        reduction.term = Rewriter([&](const Expr& x) { return same(x, reload) ? stored.value : x; })(term);
-      }
+      if (!sweep.takes(member)) steps.push_back(sweep.finish());
       const std::string name = arguments_.local("lanes", bound.buffer.dtype(), {}).name();
-      steps.push_back(
-          outer_loops_for({member.private_vars, reduce_in_lanes(reduction, name, LoopKind::vector, store,
-                                                                pending ? make_block({fetch, pending}) : fetch)}));
-      pending = nullptr;
+      sweep.add_reduction(member, {*bound.definition.as<Reduction>(), name, store}, fetch);
       work = work + elements * kCyclesPerReduction;
     } else {
+      steps.push_back(sweep.finish());
       steps.push_back(loops_for({member.private_vars, reduce_serially(bound, store)}));
     }
     if (row.local().defined())
       arguments_.intercept(bound.buffer, [&row](const Sizes& indices) { return row.load(indices); });
   }
+  steps.push_back(sweep.finish());
 
   Stmt body = make_block(std::move(steps));
   for (const Row& row : rows) {
@@ -129,7 +193,10 @@ Scheduled Scheduler::schedule_rows(const Group& group) {
   }
   work = work * elements_of(group.vars);
   if (group.vars.empty()) return {body, work};
-  return {parallelize(outer_loops_for({group.vars, body}), work), work, true};
+  return {.body = parallelize(outer_loops_for({group.vars, body}), work),
+          .work = work,
+          .writes_in_order = true,
+          .leaves_memory_idle = group.members.size() > 1};
 }
 
 }  // namespace tenfuse

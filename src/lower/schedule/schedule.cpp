@@ -1,4 +1,4 @@
-// Picks a group's schedule, and has those of flat groups, scans, updates and routines.
+// Picks a group's schedule, and has those of flat groups, updates and routines.
 //
 //   y[i] = relu(sum(r < 3: x[r, i]))    =>    vector for i:
 //                                               sum = 0;  unrolled for r: sum += x[r, i]
@@ -22,12 +22,8 @@ namespace {
 constexpr std::int64_t kMaxUnrolledTerms = 27;
 /// Along one axis, a longer loop costs little.
 constexpr std::int64_t kMaxUnrolledSteps = 4;
-/// A scan along memory is a chain of scalar additions, of three cycles each.
-constexpr double kScalarScanCycles = 3 * kCostLanes;
-/// So several rows go side by side. More, a power of two apart, would not fit one set of the cache.
-constexpr int kScannedRows = 4;
-/// Fewer are better spent on threads.
-constexpr int kFewestScannedRows = 8 * kScannedRows;
+/// A lighter loop keeps the memory busy, and hints would only take its loads' slots.
+constexpr double kBusyCycles = 16;
 
 /// Loops over `axes` around `step`. The innermost are written out while they have at most `most` terms together.
 Stmt unroll_innermost(const Sizes& axes, Stmt step, std::int64_t most) {
@@ -88,7 +84,7 @@ Stmt Scheduler::reduce_serially(const Nest& bound, const std::function<Stmt(cons
   const auto* reduction = bound.definition.as<Reduction>();
   const bool in_lanes = reduction != nullptr && reduction->order == ReductionOrder::lanes;
   const Buffer sum = arguments_.local(in_lanes ? "lanes" : "sum", bound.buffer.dtype(), {});
-  if (in_lanes) return reduce_in_lanes(*reduction, sum.name(), LoopKind::serial, finish);
+  if (in_lanes) return reduce_in_lanes({{*reduction, sum.name(), finish}}, LoopKind::serial);
   const bool is_dot = bound.definition.is<Contraction>();
   const auto over_terms = [&, along_memory = sums_along_memory(bound)](const Sizes& terms, Stmt step) {
     if (!along_memory || terms.size() != 1)
@@ -170,38 +166,15 @@ Scheduled Scheduler::schedule_flat(const Group& group) {
   if (group.first().gemm) return schedule_gemm(*this, group);
   if (group.first().is_pointwise()) {
     const Scheduled point = flat_point(group);
-    return over_points(point.body, point.work, false);
+    Scheduled all = over_points(point.body, point.work, false);
+    all.leaves_memory_idle = cost_of(point.body).cycles >= kBusyCycles;
+    return all;
   }
   const Nest bound = arguments_.bind(group.members[0]);
   const Size work = work_of_terms(group, bound);
   if (const auto streamed = stream_columns(group, bound)) return {parallelize(*streamed, work), work};
   if (auto tiled = tile_depthwise(group, bound)) return {parallelize(loops_for(*std::move(tiled)), work), work};
   return over_points(reduce_point(group, bound), work, sums_along_memory(bound));
-}
-
-Scheduled Scheduler::schedule_scan(const Group& group) {
-  const Member& member = group.members[0];
-  const Nest bound = arguments_.bind(member);
-  const Scan& scan = *bound.definition.as<Scan>();
-  const Size along = bound.definition.axes[scan.axis];
-  const auto store = [&](const Expr& x) {
-    return arguments_.store(bound.buffer, member.indices, cast(bound.buffer.dtype(), x));
-  };
-  IterationDomain domain{group.vars,
-                         scan_along(bound.definition, arguments_.local("running", scan.term.dtype(), {}), store)};
-  std::erase(domain.vars, along);
-  const bool along_memory = stride_of(arguments_.access(bound.buffer, member.indices).indices[0], along) == Size(1);
-  const Size work =
-      work_of(elements_of(group.vars), along_memory ? kScalarScanCycles : cost_of(domain.body).cycles - kAccessCycles);
-  if (!along_memory) return {parallelize(loops_for(domain), work), work};
-  Stmt nest = outer_loops_for(domain);
-  if (const auto* outermost = as<For>(nest); outermost != nullptr && count_ops(bound, Op::cases) == 0) {
-    const For& rows = *perfect_nest(*outermost).back();
-    if (provably_le(kFewestScannedRows, rows.extent()))
-      nest =
-          rewrite_loops(nest, rows.var.name(), [](const For& loop) { return vectorize(loop, kScannedRows, 1, true); });
-  }
-  return {parallelize(nest, work), work};
 }
 
 Scheduled Scheduler::schedule_update(const Group& group) {

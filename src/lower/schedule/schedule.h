@@ -15,6 +15,8 @@ struct Scheduled {
   bool writes_in_order = false;
   /// Each task reads its own part of a weight, and fetches nothing for the next.
   bool streams_weight = false;
+  /// It computes so much between its loads that the processor does not look ahead to the next ones by itself.
+  bool leaves_memory_idle = false;
 };
 
 /// Iterations that are independent of each other, and so may run in any order.
@@ -28,8 +30,9 @@ struct IterationDomain {
   bool is_one_vector = false;
 };
 
-/// Merges the neighbouring variables that every index walks as one. The order of the iterations stays.
-void collapse(IterationDomain& domain);
+/// Merges the neighbouring variables that every index walks as one. The order of the iterations stays. Returns what
+/// has become of them.
+Substitution collapse(IterationDomain& domain);
 
 class Scheduler {
  public:

@@ -7,6 +7,9 @@ namespace tenfuse {
 /// Tells the stores to large results that the kernel does not read how much it moves.
 void mark_streaming_stores(Kernel& kernel);
 
+/// Fetches large arguments some way ahead of the kernel's vector loops. Call it after `mark_streaming_stores`.
+void prefetch_streams(Kernel& kernel);
+
 /// A group of rows reads its inputs in the first pass over a row, and memory would idle during the others. So the last
 /// pass fetches the next row.
 class NextRow {

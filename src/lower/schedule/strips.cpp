@@ -133,7 +133,7 @@ Stmt fetch_next_step(Arguments& arguments, const Group& group) {
           std::ranges::none_of(last, is_contiguous))
         return;
       const auto known = std::ranges::find(fetches, load->buffer, &Prefetch::buffer);
-      if (known == fetches.end()) return fetches.push_back({load->buffer, address});
+      if (known == fetches.end()) return fetches.push_back({load->buffer, address, true});
       if (provably_lt(known->index, address)) known->index = address;
     });
   }
@@ -164,7 +164,9 @@ Scheduled Scheduler::schedule_strips(const Group& group) {
   }
   Stmt task = make_for(walk.step(), make_block(std::move(stages)));
   for (const Buffer& ring : rings) task = make_allocate(ring, task);
-  return {may_use_threads(work) ? make_parallel(walk.tasks(), task, 1) : make_loops(walk.tasks(), task), work};
+  return {.body = may_use_threads(work) ? make_parallel(walk.tasks(), task, 1) : make_loops(walk.tasks(), task),
+          .work = work,
+          .leaves_memory_idle = true};
 }
 
 }  // namespace tenfuse
