@@ -152,13 +152,54 @@ std::vector<Buffer> topological_order(const std::vector<Buffer>& roots,
   return order;
 }
 
+namespace {
+
+bool rounds_sum(const Combiner& reducer) {
+  return is_float(reducer.identity.dtype()) && reducer.formula->op == Op::add;
+}
+
+Stmt reduce_in_chunks(std::vector<LaneReduction> reductions, LoopKind kind, const Stmt& before_term) {
+  const Size axis = reductions[0].reduction.inner_axes[0];
+  const Size chunk = Size::symbol(axis.name() + ".chunk", 0, ceil_div(max(axis.end(), 0), kRowChunk));
+  const Size within = Size::symbol(axis.name(), 0, min(axis.end() - chunk * kRowChunk, kRowChunk));
+  const Substitution place{{axis, chunk * kRowChunk + within}};
+  std::vector<Buffer> totals;
+  std::vector<Stmt> steps;
+  std::vector<Stmt> results;
+  for (auto& [reduction, name, finish] : reductions) {
+    const Combiner reducer = reduction.reducer;
+    const DType dtype = reducer.identity.dtype();
+    const Buffer total(name + ".chunks", rounds_sum(reducer) ? DType::float64 : dtype, {});
+    totals.push_back(total);
+    steps.push_back(make_store(total, {}, cast(total.dtype(), reducer.identity)));
+    results.push_back(finish(cast(dtype, total())));
+    reduction = {{within}, substitute(reduction.term, place), reducer, ReductionOrder::lanes};
+    finish = [total, reducer](const Expr& x) {
+      return make_store(total, {},
+                        rounds_sum(reducer) ? total() + cast(total.dtype(), x) : reducer.combine(total(), x));
+    };
+  }
+  steps.push_back(
+      make_for(chunk, reduce_in_lanes(reductions, kind, before_term ? substitute(before_term, place) : nullptr)));
+  steps.push_back(make_block(std::move(results)));
+  Stmt body = make_block(std::move(steps));
+  for (const Buffer& total : totals) body = make_allocate(total, body);
+  return body;
+}
+
+}  // namespace
+
 Stmt reduce_in_lanes(const std::vector<LaneReduction>& reductions, LoopKind kind, const Stmt& before_term) {
   const Size& axis = reductions.at(0).reduction.inner_axes.at(0);
+  // One chunk has the same bits with the second stage and without it.
+  if (reductions[0].reduction.order == ReductionOrder::chunks && !provably_le(axis.end(), kRowChunk))
+    return reduce_in_chunks(reductions, kind, before_term);
   const Size count = max(axis.end(), 0);
   // Accumulators that take no term would only pass the others on.
   const auto most = static_cast<std::uint64_t>(std::clamp<std::int64_t>(interval_of(count).high, 2, kReductionLanes));
   const auto width = static_cast<int>(std::bit_ceil(most));
-  const Size blocks = count / width;
+  // One masked block is less code than a loop that may run once, and its tail.
+  const Size blocks = !count.is_constant() && provably_le(count, width) ? 0 : count / width;
   const auto over_lanes = [&](const Size& extent, int lanes, const std::function<Stmt(const Size&)>& body) {
     const Size lane = Size::symbol("lane", 0, extent);
     return make_for(lane, body(lane), kind, kind == LoopKind::vector ? lanes : 1);
@@ -199,9 +240,9 @@ Stmt reduce_in_lanes(const std::vector<LaneReduction>& reductions, LoopKind kind
     const Buffer total(name, identity.dtype(), {width});
     totals.push_back(total);
     steps.push_back(reset(total));
-    const bool rounds = is_float(total.dtype()) && reduction.reducer.formula->op == Op::add;
-    const Buffer partial =
-        rounds && !provably_le(blocks, kBlocksPerRun) ? Buffer(name + ".run", total.dtype(), {width}) : total;
+    const Buffer partial = rounds_sum(reduction.reducer) && !provably_le(blocks, kBlocksPerRun)
+                               ? Buffer(name + ".run", total.dtype(), {width})
+                               : total;
     partials.push_back(partial);
     if (partial == total) continue;
     run_steps.push_back(reset(partial));
@@ -221,7 +262,7 @@ Stmt reduce_in_lanes(const std::vector<LaneReduction>& reductions, LoopKind kind
     const Size block = Size::symbol(axis.name() + ".block", 0, blocks);
     steps.push_back(make_for(block, accumulate(totals, block * width, width)));
   }
-  if (count % width != 0) steps.push_back(accumulate(totals, blocks * width, count % width));
+  if (const Size rest = count - blocks * width; rest != 0) steps.push_back(accumulate(totals, blocks * width, rest));
   for (std::size_t k = 0; k < totals.size(); ++k) steps.push_back(fold(reductions[k], totals[k], width / 2));
   Stmt body = make_block(std::move(steps));
   for (const Buffer& total : totals) body = make_allocate(total, body);
@@ -293,7 +334,7 @@ Stmt loops_of(const Buffer& buffer, const Definition& definition) {
   const auto store = [&](const Expr& result) { return make_store(buffer, axes, cast(buffer.dtype(), result)); };
   if (const auto* reduction = definition.as<Reduction>()) {
     const auto& [inner_axes, term, reducer, order] = *reduction;
-    if (order == ReductionOrder::lanes)
+    if (order != ReductionOrder::sequential)
       return make_loops(axes, reduce_in_lanes({{*reduction, buffer.name() + ".lanes", store}}, LoopKind::serial));
     const Stmt terms = make_loops(inner_axes, store(reducer.combine(buffer.at(axes), term)));
     return make_loops(axes, make_block({store(reducer.identity), terms}));

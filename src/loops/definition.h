@@ -9,6 +9,8 @@ namespace tenfuse {
 
 /// Partial results that a reduction in `ReductionOrder::lanes` keeps, on every machine.
 inline constexpr int kReductionLanes = 32;
+/// Each float accumulator takes at most 128 terms, which bounds the rounding error.
+inline constexpr std::int64_t kRowChunk = std::int64_t{128} * kReductionLanes;
 
 enum class ReductionOrder : std::uint8_t {
   /// One accumulator takes the terms in row-major order.
@@ -16,6 +18,8 @@ enum class ReductionOrder : std::uint8_t {
   /// For one axis. Term r goes to accumulator `r % kReductionLanes`; then the upper half of the accumulators is
   /// combined into the lower half until one is left.
   lanes,
+  /// The same for each `kRowChunk` terms. Then those results are combined in order, a float sum's in double.
+  chunks,
 };
 
 /// Something that the sizes of a call must satisfy: `non_negative >= 0`.
@@ -186,15 +190,15 @@ std::vector<Buffer> reads_of(const Definition& definition);
 std::vector<Buffer> topological_order(const std::vector<Buffer>& roots,
                                       const std::function<bool(const Buffer&)>& known = nullptr);
 
-/// A reduction in `ReductionOrder::lanes`, the start of its accumulators' names, and what to make of its result.
+/// A reduction that is not sequential, the start of its accumulators' names, and what to make of its result.
 struct LaneReduction {
   Reduction reduction;
   std::string name;
   std::function<Stmt(const Expr&)> finish;
 };
 
-/// One element of each of some reductions over the same axis, in one pass. The loops over the lanes are of this `kind`.
-/// `before_term`, if any, runs for each term first.
+/// One element of each of some reductions over the same axis and in the same order, in one pass. The loops over the
+/// lanes are of this `kind`. `before_term`, if any, runs for each term first.
 Stmt reduce_in_lanes(const std::vector<LaneReduction>& reductions, LoopKind kind, const Stmt& before_term = nullptr);
 
 /// One element of a fold, and then what `finish` makes of all its accumulators. `over_terms` puts the inner loops

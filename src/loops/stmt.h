@@ -119,7 +119,8 @@ struct Kernel {
 using KernelFunction = std::int32_t (*)(void* const* buffers, const std::int64_t* symbols, std::int64_t begin,
                                         std::int64_t end);
 
-/// A symbol that any kernel may use: its `begin`. No two calls that run at once have the same.
+/// A symbol that any kernel may use: its `begin`, or 0 without a parallel loop. No two calls that run at once have the
+/// same.
 inline Size first_task() { return Size::symbol("task.first"); }
 
 /// Throws `Error` if the routine has only a symbol.

@@ -56,7 +56,9 @@ class Recorder {
     tape_.slots.resize(Tape::kFirstPointer + tape_.pointer_count);
     tape_.symbol_count = static_cast<int>(kernel_.symbols.size());
     for (const Size& symbol : kernel_.symbols) symbols_[symbol] = fresh();
-    symbols_[first_task()] = pure({.code = Code::maximum}, integer(0), {.slot = Tape::kBegin});
+    const auto* outermost = as<For>(kernel_.body);
+    const bool has_tasks = outermost != nullptr && outermost->kind == LoopKind::parallel;
+    symbols_[first_task()] = has_tasks ? pure({.code = Code::maximum}, integer(0), {.slot = Tape::kBegin}) : integer(0);
     TapeSlot pointer = Tape::kFirstPointer;
     for (const Buffer& buffer : kernel_.buffers) {
       declare(buffer, {.slot = pointer});

@@ -51,8 +51,9 @@ class DefinitionPrinter {
 
   static std::string text(const Pointwise& x) { return x.value.str(); }
   static std::string text(const Reduction& x) {
-    return fmt::format("reduce{}({}: {}; from {} by {})", x.order == ReductionOrder::lanes ? "_in_lanes" : "",
-                       ranges(x.inner_axes), x.term.str(), x.reducer.identity.str(), text(x.reducer, x.term.dtype()));
+    constexpr std::array kOrders{"", "_in_lanes", "_in_chunks"};
+    return fmt::format("reduce{}({}: {}; from {} by {})", kOrders[static_cast<int>(x.order)], ranges(x.inner_axes),
+                       x.term.str(), x.reducer.identity.str(), text(x.reducer, x.term.dtype()));
   }
   static std::string text(const Contraction& x) {
     std::string operands = fmt::format("{}: {}, {}", ranges(x.inner_axes), x.left.str(), x.right.str());

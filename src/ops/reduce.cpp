@@ -2,16 +2,17 @@
 
 #include <numeric>
 
+#include "core/polynomial.h"
 #include "ops/views.h"
 #include "tenfuse/math.h"
 
 namespace tenfuse::ops {
 namespace {
 
-/// Terms in one partial result. Each float accumulator takes at most 128, which bounds the rounding error and gives
-/// threads their pieces.
-constexpr std::int64_t kRowChunk = 128 * kReductionLanes;
+/// Terms in one partial result, which bounds the rounding error and gives threads their pieces.
 constexpr std::int64_t kColumnChunk = 128;
+/// So many rows are pieces enough.
+constexpr double kManyRows = 16;
 
 Reducer reducer_for(Combine combine, DType dtype) {
   switch (combine) {
@@ -48,9 +49,12 @@ Buffer reduce_axis(const Buffer& x, int axis, Combine combine) {
   const std::string name = label_of(combine);
   const Sizes i = axes_for(erased(x.sizes(), axis));
   // One chunk has the same bits with the second stage and without it.
-  if (provably_le(count, chunk) || (!is_row && !rounds)) {
+  const bool has_one_stage = provably_le(count, chunk) || (!is_row && !rounds);
+  // A row of unknown length is mostly one chunk, and as one stage it fuses as well as a short one does.
+  if (has_one_stage || (is_row && !count.is_constant() && estimate(product(erased(x.sizes(), axis))) >= kManyRows)) {
     const Sizes r = inner_axes_for({count});
-    return reduction(name, i, r, x.at(inserted(i, axis, r[0])), combine, order);
+    return reduction(name, i, r, x.at(inserted(i, axis, r[0])), combine,
+                     has_one_stage ? order : ReductionOrder::chunks);
   }
 
   const Sizes p = axes_for(replaced(x.sizes(), axis, ceil_div(count, chunk)));

@@ -1,3 +1,4 @@
+#include "loops/walk.h"
 #include "lower/fixture.h"
 #include "tenfuse/compile.h"
 
@@ -48,8 +49,58 @@ TEST_F(Fusion, ScansAlongMemoryTakeRowsSideBySide) {
   EXPECT_TRUE(is_vectorised(plan));
 }
 
+TEST_F(Fusion, ScansTakeAnyNumberOfRows) {
+  check({op("cumsum", {input({n, 37}), 1}), op("cumsum", {input({3, n, n}), 2})}, {0, 1, 8, 19, 32});
+}
+
 TEST_F(Fusion, SymbolicRowsAreOneKernel) {
-  EXPECT_EQ(check({op("softmax", {input({20, n}), 1})}, {1, 33, 4100}).steps.size(), 1U);
+  EXPECT_EQ(check({op("softmax", {input({20, n}), 1})}, {0, 1, 15, 16, 17, 33, 4100}).steps.size(), 1U);
+}
+
+TEST_F(Fusion, ThreadsKeepTheirRowsApart) {
+  check({op("softmax", {op("permute", {input({n, 3, n}), list({1, 0, 2})}), 2})}, {0, 5, 400});
+}
+
+TEST_F(Fusion, RowsOfUnknownLengthShareAPass) {
+  const Value x = input({17, n});
+  const Value sum = op("add", {op("sum", {op("mul", {x, x}), list({1})}), op("mean", {x, list({1})})});
+  const Plan plan = check({op("div", {sum, op("amax", {x, list({1})})})}, {1, 16, 700, 9000});
+  ASSERT_EQ(plan.steps.size(), 1U);
+  int passes = 0;
+  for_each_stmt(plan.kernels[0].body, [&](const Stmt& stmt) {
+    passes += as<For>(stmt) != nullptr && as<For>(stmt)->var.name().ends_with(".chunk") ? 1 : 0;
+  });
+  EXPECT_EQ(passes, 1);
+}
+
+TEST(Sum, OfRowsHasTheSameBitsWithSymbolicSizes) {
+  const auto sums = [](const Size& length, const Tensor& terms) {
+    GraphBuilder builder;
+    const auto x = builder.input("x", TensorType::contiguous(DType::float32, {16, length}));
+    const Graph graph = builder.finish({builder.op("aten::sum", {x, builder.list({1})})});
+    return compile(graph, {.caching = Caching::off})({terms})[0];
+  };
+  constexpr std::int64_t kLength = 13'000;
+  std::vector<double> values(16 * kLength);
+  std::ranges::generate(values, [random = std::mt19937()]() mutable { return static_cast<double>(random()) / 7; });
+  const Tensor terms = Tensor::of(DType::float32, {16, kLength}, values);
+  const Tensor fixed = sums(kLength, terms);
+  const Tensor symbolic = sums(Size::symbol("n"), terms);
+  for (int row = 0; row < 16; ++row) EXPECT_EQ(fixed.at(row), symbolic.at(row));
+}
+
+TEST_F(Fusion, VarianceOfColumnsStoresNoDeviations) {
+  EXPECT_LT(check({op("var", {input({300, 200}), list({0})})}).workspace_bytes.constant(), 20'000);
+}
+
+TEST_F(Fusion, LargeTransposeTakesWholeLines) {
+  EXPECT_TRUE(is_vectorised(check({op("add", {input({500, 531}), op("t", {input({531, 500})})})})));
+}
+
+TEST_F(Fusion, BusyLoopsFetchAhead) {
+  const Value x = input({n});
+  const Value y = op("mul", {op("tanh", {x}), op("sigmoid", {x})});
+  EXPECT_NE(to_string(check({y}, {1, 100})).find("prefetch"), std::string::npos);
 }
 
 TEST_F(Fusion, SymbolicTransposeTakesStrips) {
@@ -160,7 +211,7 @@ TEST_F(Fusion, SymbolicRowLengthHasEveryTail) {
 }
 
 TEST_F(Fusion, SumOfUnknownLengthTakesItsOperandInline) {
-  const Plan plan = check({op("sum", {op("tanh", {op("sub", {input({n}), input({n})})})})}, {0, 5000});
+  const Plan plan = check({op("sum", {op("tanh", {op("sub", {input({n, n}), input({n, n})})})})}, {0, 75});
   EXPECT_EQ(plan.steps.size(), 2U);
 }
 

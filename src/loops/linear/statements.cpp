@@ -53,6 +53,7 @@ Function Emitter::run() {
         kernel_.turn == 0 ? kNone : builder_.compute(Op::ne, scalar_of(kernel_.turn % 2), builder_.integer(0));
     emit_if(builder_.compute(Op::lt, begin, end), [&] { emit_serial(*loop, loop->body, begin, end, backward); });
   } else {
+    bindings_.push_back({first_task(), builder_.integer(0)});
     emit(kernel_.body);
   }
   return builder_.finish();

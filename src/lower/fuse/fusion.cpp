@@ -302,7 +302,7 @@ class Fuser {
 
 bool reduces_along_memory(const NestProgram& program, const Nest& nest) {
   const auto* reduction = nest.definition.as<Reduction>();
-  if (reduction == nullptr || reduction->order != ReductionOrder::lanes) return false;
+  if (reduction == nullptr || reduction->order == ReductionOrder::sequential) return false;
   const auto contiguous_loads = [&](const Size& var) {
     int count = 0;
     for_each_load(nest, [&](const Expr& load) {

@@ -267,7 +267,13 @@ class Materializer {
 bool is_tangled(const Sizes& indices) {
   constexpr int kMaxDepth = 5;
   return std::ranges::any_of(indices, [](const Size& index) {
-    return std::ranges::any_of(terms_of(index), [](const Term& term) { return term.atom->depth > kMaxDepth; });
+    // The range of a variable, such as that of a chunk, is no reshape.
+    int ranges = 0;
+    for_each_leaf(index, [&](const Size& leaf) {
+      if (leaf.is_symbol()) ranges = std::max<int>(ranges, atom_of(leaf)->depth - 1);
+    });
+    return std::ranges::any_of(terms_of(index),
+                               [&](const Term& term) { return term.atom->depth - ranges > kMaxDepth; });
   });
 }
 

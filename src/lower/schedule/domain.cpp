@@ -261,6 +261,9 @@ Substitution collapse(IterationDomain& domain) { return collapse(domain, AccessS
 Stmt vectorize(const For& loop, int lanes, int max_parts, bool idempotent) {
   const auto extent = loop.extent().as_constant();
   if (!extent) {
+    if (const std::int64_t most = interval_of(loop.extent()).high; most <= std::max(lanes, kLineLanes))
+      return with_kind(loop, LoopKind::vector,
+                       static_cast<int>(std::bit_ceil(static_cast<std::uint64_t>(std::max<std::int64_t>(most, 1)))));
     const Split blocks = split(loop, std::int64_t{lanes} * max_parts, Tail::loop, LoopKind::vector);
     if (!blocks.tail || max_parts == 1) return blocks.stmt;
     return rewrite_loops(blocks.stmt, blocks.tail->name(),

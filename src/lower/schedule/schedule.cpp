@@ -42,7 +42,7 @@ bool sums_along_memory(const Nest& bound) {
   if (inner_axes.size() != 1 || is_at_most(inner_axes[0], kMaxUnrolledTerms)) return false;
   const auto* reduction = bound.definition.as<Reduction>();
   const bool is_dot = bound.definition.is<Contraction>();
-  if (reduction != nullptr && reduction->order == ReductionOrder::lanes) return false;
+  if (reduction != nullptr && reduction->order != ReductionOrder::sequential) return false;
   if (!is_dot &&
       (iterations_of(bound.definition.axes) < kFewestLanes || iterations_of(inner_axes) <= kMaxUnrolledTerms))
     return false;
@@ -82,7 +82,7 @@ Stmt Scheduler::flat_body(const Group& group, const Expr& head) {
 
 Stmt Scheduler::reduce_serially(const Nest& bound, const std::function<Stmt(const Expr&)>& finish) {
   const auto* reduction = bound.definition.as<Reduction>();
-  const bool in_lanes = reduction != nullptr && reduction->order == ReductionOrder::lanes;
+  const bool in_lanes = reduction != nullptr && reduction->order != ReductionOrder::sequential;
   const Buffer sum = arguments_.local(in_lanes ? "lanes" : "sum", bound.buffer.dtype(), {});
   if (in_lanes) return reduce_in_lanes({{*reduction, sum.name(), finish}}, LoopKind::serial);
   const bool is_dot = bound.definition.is<Contraction>();

@@ -71,6 +71,8 @@ class Scheduler {
   std::optional<Stmt> stream_columns(const Group& group, const Nest& bound);
   std::optional<IterationDomain> tile_depthwise(const Group& group, const Nest& bound);
 
+  /// What a group of rows does for one of them, whose unknown length may be taken to be short.
+  Scheduled one_row(const Group& group, bool is_short);
   /// What a flat group that is no GEMM does at one point of its variables, and the work of all points.
   Scheduled flat_point(const Group& group);
   /// The two parts of that, for a group whose first member reduces and is `bound`.

@@ -71,9 +71,12 @@ class StreamFetcher {
     if (!arguments_.contains(buffer) || !buffer->members.empty() || provably_lt(bytes_of(buffer), kLargeBytes)) return;
     const Size& index = indices[0];
     const auto vector = std::ranges::find(loops_, LoopKind::vector, &For::kind);
-    if (vector == loops_.end() || has_opaque(index) || stride_of(index, (*vector)->var) != Size(1) ||
-        !mentions(index, loops_[0]->var))
-      return;
+    if (vector == loops_.end() || has_opaque(index) || stride_of(index, (*vector)->var) != Size(1)) return;
+    // What each task reads again is in the cache. A task may also be a share of a loop's range.
+    const auto moves_on = [&](const For* loop) {
+      return mentions(index, loop->var) && (loop == loops_[0] || mentions(loop->var.begin(), loops_[0]->var));
+    };
+    if (std::ranges::none_of(loops_, moves_on)) return;
     // Whole rows ahead lies what this very access takes, though the kernel may read only a slice of each.
     const std::int64_t size = size_of(buffer.dtype());
     std::int64_t row = stride_of(index, loops_[0]->var).value_or(1).as_constant().value_or(1);
