@@ -5,13 +5,17 @@
 //   for m, n: b[m, n] = sum(k: a[m, k] * w[n, k])         for m < 48, k: a[m, k] = f(x[48 * block + m, k])
 //   for m: y[m] = max(n: b[m, n])                         for m < 48, n: b[m, n] = sum(k: a[m, k] * w[n, k])
 //                                                         for m < 48: y[48 * block + m] = max(n: b[m, n])
+//
+// Where the group after it reads through a window, the GEMM's blocks overlap. bands.h has their geometry.
 
 #include <algorithm>
 #include <cmath>
 #include <set>
+#include <utility>
 
 #include "core/fail.h"
 #include "core/layout.h"
+#include "lower/fuse/bands.h"
 #include "lower/schedule/schedule.h"
 
 namespace tenfuse {
@@ -21,16 +25,17 @@ namespace {
 constexpr double kCachedBytes = 4 << 20;
 /// Each block reads the whole weight, which must wait in the last-level cache, and which so many rows pay for.
 constexpr double kMostWeightBytes = 4 << 20;
-constexpr std::int64_t kFewestBlockRows = 4 * kTileRows;
 constexpr std::int64_t kMostBlockRows = 11 * kTileRows;
-/// The blocks are all that threads can share.
-constexpr std::int64_t kFewestBlocks = 28;
 
 /// A variable of a neighbour's that goes along one of the GEMM's row axes, with `scale` steps for each of that one's.
 struct Tie {
   Size var;
   std::int64_t scale = 1;
 };
+
+double weight_bytes(const GemmShape& shape) {
+  return estimate(shape.batches * shape.columns * shape.depth) * size_of(shape.dtype);
+}
 
 bool can_take_blocks(const Group& group) {
   if ((group.kind != Group::Kind::flat && group.kind != Group::Kind::rows) || group.first().constant) return false;
@@ -108,6 +113,19 @@ Size narrow(Group& group, const Size& var, const Size& first, const Size& count)
   return inner;
 }
 
+/// Gives `fused` a variable for the blocks along each of `vars`, and returns where those begin.
+Sizes add_block_vars(Group& fused, const Sizes& vars, const Shape& block) {
+  Sizes firsts;
+  for (std::size_t axis = 0; axis < block.size(); ++axis) {
+    const Size& end = vars[axis].end();
+    const Size& var =
+        fused.vars.emplace_back(Size::symbol(fmt::format("block{}", axis), 0, ceil_div(end, block[axis])));
+    // The last block moves inward, so that the GEMM's rows are a constant.
+    firsts.push_back(block[axis] == 1 ? var : min(var * block[axis], end - block[axis]));
+  }
+  return firsts;
+}
+
 class BlockFuser {
  public:
   BlockFuser(NestProgram& program, std::vector<Group>& groups, const Target& target)
@@ -117,7 +135,8 @@ class BlockFuser {
 
   void run() {
     for (int k = 0; k < std::ssize(groups_); ++k) {
-      if (groups_[k].first().gemm && can_take_blocks(groups_[k])) fuse_around(k);
+      if (groups_[k].first().gemm && can_take_blocks(groups_[k]) && takes_blocks(k) && !fuse_through_window(k))
+        fuse_around(k);
     }
     std::size_t position = 0;
     std::erase_if(groups_, [&](const Group&) { return is_absorbed_[position++]; });
@@ -151,9 +170,13 @@ class BlockFuser {
     return bytes;
   }
 
+  bool can_join(std::optional<int> position) const {
+    return position && !is_absorbed_[*position] && !groups_[*position].first().gemm &&
+           can_take_blocks(groups_[*position]);
+  }
+
   std::optional<Neighbour> neighbour_at(std::optional<int> position, int gemm) const {
-    if (!position || is_absorbed_[*position] || groups_[*position].first().gemm || !can_take_blocks(groups_[*position]))
-      return std::nullopt;
+    if (!can_join(position)) return std::nullopt;
     std::vector<Tie> ties = tie(groups_[gemm], groups_[*position], *position < gemm);
     return ties.empty() ? std::nullopt : std::optional(Neighbour{*position, std::move(ties)});
   }
@@ -167,49 +190,88 @@ class BlockFuser {
     return sole_reader_of(writer->second) == k ? std::optional(writer->second) : std::nullopt;
   }
 
+  bool takes_blocks(int k) const {
+    const GemmShape& shape = groups_[k].first().gemm->shape;
+    return shape.is_constant && !shape.has_bytes && shape.rows != 0 && weight_bytes(shape) <= kMostWeightBytes;
+  }
+
+  /// A GEMM, a pad if there is one, and a group that reads that through a window.
+  bool fuse_through_window(int k) {
+    const std::vector<Member>& members = groups_[k].members;
+    if (std::ranges::count(members, true, &Member::escapes) != 1) return false;
+    const Member& result = *std::ranges::find(members, true, &Member::escapes);
+    const Buffer& buffer = result.nest->buffer;
+    std::optional<int> reader = sole_reader_of(k);
+    std::optional<int> pad;
+    if (reader && is_pad_of(groups_[*reader], buffer)) pad = std::exchange(reader, sole_reader_of(*reader));
+    if (!can_join(reader) || groups_[*reader].kind != Group::Kind::flat) return false;
+    // The tiles are written into the pad, whose vectors must be theirs.
+    const Nest& product = groups_[k].first();
+    const auto column =
+        std::ranges::find(result.indices, product.definition.axes[product.gemm->column_axis]) - result.indices.begin();
+    if (column == buffer.rank() || program_.strides_of(pad ? groups_[*pad].first().buffer : buffer)[column] != 1)
+      return false;
+    const std::vector<Halo> halos = find_halos(groups_[k], result, pad ? &groups_[*pad] : nullptr, groups_[*reader]);
+    if (std::ranges::all_of(halos, [](const Halo& halo) { return halo.high == halo.low; })) return false;
+    const auto block = choose_band(*product.gemm, buffer, halos, target_);
+    if (block) fuse_bands(k, buffer, pad, *reader, halos, *block);
+    return block.has_value();
+  }
+
+  void fuse_bands(int k, const Buffer& result, std::optional<int> pad, int reader, const std::vector<Halo>& halos,
+                  const Shape& block) {
+    Sizes vars;
+    for (const Halo& halo : halos) vars.push_back(halo.var);
+    Group fused{.kind = Group::Kind::blocks, .stages = {absorb(k)}};
+    if (pad) fused.stages.push_back(absorb(*pad));
+    const Buffer padded = pad ? groups_[*pad].first().buffer : result;
+    const Sizes firsts = add_block_vars(fused, vars, block);
+    Sizes sizes = padded.sizes();
+    Sizes origin(sizes.size());
+    Sizes corner(sizes.size());
+    Sizes rows;
+    for (std::size_t axis = 0; axis < halos.size(); ++axis) {
+      const Halo& halo = halos[axis];
+      const std::int64_t span = halo.span(block[axis]);
+      const std::int64_t count = halo.rows(block[axis]);
+      const Size first = firsts[axis] * halo.scale + halo.low;
+      // At the edges the GEMM's rows move inward, and so reach past the window.
+      rows.push_back(
+          narrow(fused.stages[0], halo.row, min(max(first - halo.before, 0), halo.row.end() - count), count));
+      if (pad) narrow(fused.stages[1], groups_[*pad].first().definition.axes[halo.axis], first, span);
+      sizes[halo.axis] = halo.before + span + halo.after;
+      origin[halo.axis] = first - halo.after;
+      corner[halo.axis] = halo.before;
+    }
+    keep_one_block(fused, padded, sizes, origin);
+    program_.placements.at(result) = {program_.allocation_of(padded), program_.strides_of(padded),
+                                      program_.address_of(padded, corner)};
+    set_rows(fused.stages[0], rows);
+    add_stage(fused, reader, vars, firsts, block, false);
+    put(std::move(fused), reader);
+  }
+
   void fuse_around(int k) {
     const Gemm& gemm = *groups_[k].first().gemm;
-    const GemmShape& shape = gemm.shape;
-    const double weight = estimate(shape.batches * shape.columns * shape.depth) * size_of(shape.dtype);
-    if (!shape.is_constant || shape.has_bytes || shape.rows == 0 || weight > kMostWeightBytes) return;
     const auto producer = neighbour_at(producer_of(k), k);
     const auto consumer = neighbour_at(sole_reader_of(k), k);
     const double bytes = (producer ? bytes_of_results(producer->position) : 0) + (consumer ? bytes_of_results(k) : 0);
-    if (bytes < std::max(kCachedBytes, 2 * weight)) return;
+    if (bytes < std::max(kCachedBytes, 2 * weight_bytes(gemm.shape))) return;
     if (const auto block = choose_block(gemm)) fuse(producer, k, consumer, *block);
   }
 
   void fuse(const std::optional<Neighbour>& producer, int k, const std::optional<Neighbour>& consumer,
             const Shape& block) {
-    Gemm& gemm = *nests_.at(groups_[k].first().buffer)->gemm;
+    const Sizes row_axes = groups_[k].first().gemm->row_axes;
     Group fused{.kind = Group::Kind::blocks};
-    Sizes firsts;
-    for (std::size_t axis = 0; axis < block.size(); ++axis) {
-      const Size& end = gemm.row_axes[axis].end();
-      const Size& var =
-          fused.vars.emplace_back(Size::symbol(fmt::format("block{}", axis), 0, ceil_div(end, block[axis])));
-      // The last block moves inward, so that the GEMM's rows are a constant.
-      firsts.push_back(block[axis] == 1 ? var : min(var * block[axis], end - block[axis]));
-    }
-    const auto add_stage = [&](int position, const Sizes& vars, bool keeps_results) {
-      Group& stage = fused.stages.emplace_back(groups_[position]);
-      if (keeps_results) keep_one_block(stage, vars, firsts, block, most_shares(product(extents_of(fused.vars))));
-      Sizes narrowed;
-      for (std::size_t axis = 0; axis < block.size(); ++axis)
-        narrowed.push_back(narrow(stage, vars[axis], firsts[axis], block[axis]));
-      std::erase(narrowed, Size());
-      is_absorbed_[position] = true;
-      return narrowed;
-    };
+    const Sizes firsts = add_block_vars(fused, row_axes, block);
     if (producer) {
       Sizes vars;
       for (const Tie& each : producer->ties) vars.push_back(each.var);
-      add_stage(producer->position, vars, true);
+      add_stage(fused, producer->position, vars, firsts, block, true);
     }
-    gemm.row_axes = add_stage(k, gemm.row_axes, consumer.has_value());
-    gemm.shape.rows = product(extents_of(gemm.row_axes));
-    gemm.choice = choose_gemm_for_block(gemm.shape, target_);
-    gemm.few_rows.reset();
+    const Sizes rows = add_stage(fused, k, row_axes, firsts, block, consumer.has_value());
+    set_rows(fused.stages.back(), rows);
     if (consumer) {
       // It repeats nothing, since it may keep partial results in memory that other threads write too.
       Group& stage = fused.stages.emplace_back(groups_[consumer->position]);
@@ -220,30 +282,57 @@ class BlockFuser {
         narrow(stage, var, first, var.end() % count == 0 ? count : min(var.end() - first, count));
       }
     }
-    for (const Group& stage : fused.stages) std::ranges::copy(stage.members, std::back_inserter(fused.members));
-    const int last = consumer ? consumer->position : k;
-    groups_[last] = std::move(fused);
-    is_absorbed_[last] = false;
+    put(std::move(fused), consumer ? consumer->position : k);
   }
 
-  /// Gives the stage's results one block's memory for each call of the kernel, which all of its blocks use in turn.
-  void keep_one_block(const Group& stage, const Sizes& vars, const Sizes& firsts, const Shape& block,
-                      const Size& tasks) {
+  const Group& absorb(int position) {
+    is_absorbed_[position] = true;
+    return groups_[position];
+  }
+
+  void put(Group fused, int position) {
+    for (const Group& stage : fused.stages) std::ranges::copy(stage.members, std::back_inserter(fused.members));
+    groups_[position] = std::move(fused);
+    is_absorbed_[position] = false;
+  }
+
+  /// Runs a group on one block of `vars`, and returns the variables that count within that.
+  Sizes add_stage(Group& fused, int position, const Sizes& vars, const Sizes& firsts, const Shape& block,
+                  bool keeps_results) {
+    Group& stage = fused.stages.emplace_back(absorb(position));
     for (const Member& member : stage.members) {
-      if (!member.escapes) continue;
-      const Buffer& buffer = member.nest->buffer;
-      Sizes sizes = buffer.sizes();
+      if (!keeps_results || !member.escapes) continue;
+      Sizes sizes = member.nest->buffer.sizes();
       Sizes origin(sizes.size());
       for (std::size_t axis = 0; axis < sizes.size(); ++axis) {
         const auto tied = std::ranges::find(vars, member.indices[axis]) - vars.begin();
         if (tied < std::ssize(vars)) std::tie(sizes[axis], origin[axis]) = std::pair(block[tied], firsts[tied]);
       }
-      Placement& placement = program_.placements.at(buffer);
-      placement.strides = dense_strides(sizes, memory_order(buffer.sizes(), placement.strides));
-      const Size elements = ceil_div(product(sizes), kLineSteps) * kLineSteps;
-      placement.offset = first_task() * elements - program_.address_of(buffer, origin);
-      allocation_of(member).bytes = tasks * elements * size_of(buffer.dtype());
+      keep_one_block(fused, member.nest->buffer, sizes, origin);
     }
+    Sizes narrowed;
+    for (std::size_t axis = 0; axis < block.size(); ++axis)
+      narrowed.push_back(narrow(stage, vars[axis], firsts[axis], block[axis]));
+    return narrowed;
+  }
+
+  void set_rows(const Group& stage, Sizes rows) {
+    Gemm& gemm = *nests_.at(stage.first().buffer)->gemm;
+    std::erase(rows, Size());
+    gemm.shape.rows = product(extents_of(rows));
+    gemm.row_axes = std::move(rows);
+    gemm.choice = choose_gemm_for_block(gemm.shape, target_);
+    gemm.few_rows.reset();
+  }
+
+  /// Gives the buffer memory for `sizes` from `origin` in each call of the kernel, which all of its blocks use in turn.
+  void keep_one_block(const Group& fused, const Buffer& buffer, const Sizes& sizes, const Sizes& origin) {
+    const Size tasks = most_shares(product(extents_of(fused.vars)));
+    Placement& placement = program_.placements.at(buffer);
+    placement.strides = dense_strides(sizes, memory_order(buffer.sizes(), placement.strides));
+    const Size elements = ceil_div(product(sizes), kLineSteps) * kLineSteps;
+    placement.offset = first_task() * elements - program_.address_of(buffer, origin);
+    program_.allocations[program_.allocation_of(buffer)].bytes = tasks * elements * size_of(buffer.dtype());
   }
 
   NestProgram& program_;

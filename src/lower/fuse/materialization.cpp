@@ -89,6 +89,7 @@ class Materializer {
     const Expr& value = nest.value();
     InlineCost& inlined = inline_costs_[k];
     inlined.cycles = cost_of(value).cycles;
+    const bool has_cases = count_ops(nest, Op::cases) > 0;
     inlined.is_view =
         value->op == Op::constant || (value->op == Op::load && std::ranges::none_of(value->indices, has_opaque));
     for_each_expr(value, [&](const Expr& expr) {
@@ -103,7 +104,7 @@ class Materializer {
       inlined.decodes |= nest.constant && inline_costs_[*producer].decodes;
       const Nest& read = nests_[*producer];
       // What is dear and broadcast will be in memory.
-      const bool is_broadcast = !is_stream && inlined.cases.empty() && inline_costs_[*producer].cycles > kCheapCycles;
+      const bool is_broadcast = !is_stream && !has_cases && inline_costs_[*producer].cycles > kCheapCycles;
       if (!read.required && !is_broadcast)
         inlined.cycles += std::max(inline_costs_[*producer].cycles - cost_of(expr).cycles, 0.0);
       const bool is_epilogue = read.gemm || (inline_costs_[*producer].is_epilogue && !read.required);
@@ -216,7 +217,11 @@ class Materializer {
       const bool is_chunk = std::ranges::any_of(definition.axes, [&](const Size& outer) {
         return !outer.end().is_constant() && mentions(axis.end(), outer);
       });
-      inner *= is_chunk ? std::min(iterations_of({axis}), kMiddlingSize) : iterations_of({axis});
+      // Nor may the last one of a known row stand for all.
+      Substitution first;
+      for (const Size& outer : definition.axes) first.emplace_back(outer, 0);
+      const double terms = std::max(iterations_of({axis}), estimate(substitute(axis.end(), first)));
+      inner *= is_chunk ? std::min(terms, kMiddlingSize) : terms;
     }
     if (definition.is<Update>()) return inner;
     double count = inner * iterations_of(definition.axes);

@@ -172,7 +172,9 @@ Scheduled Scheduler::schedule_flat(const Group& group) {
   }
   const Nest bound = arguments_.bind(group.members[0]);
   const Size work = work_of_terms(group, bound);
-  if (const auto streamed = stream_columns(group, bound)) return {parallelize(*streamed, work), work};
+  // A block is in the cache, and may overlap one that another thread sums.
+  if (const auto streamed = is_in_task_ ? std::nullopt : stream_columns(group, bound))
+    return {parallelize(*streamed, work), work};
   if (auto tiled = tile_depthwise(group, bound)) return {parallelize(loops_for(*std::move(tiled)), work), work};
   return over_points(reduce_point(group, bound), work, sums_along_memory(bound));
 }
