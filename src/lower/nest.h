@@ -27,6 +27,8 @@ struct Gemm {
   Sizes selectors;
   /// The left operand's bytes have their top bit flipped, since the tile's instruction takes the other signedness.
   bool is_left_flipped = false;
+  /// If not 0, the batches are a convolution's groups of so many channels, and a panel has several. `choice` is unused.
+  int group_width = 0;
 };
 
 /// Why something was not done, in words for the user; or null, if it was.

@@ -100,6 +100,7 @@ std::string nest_text(const NestProgram& program, const Nest& nest, DefinitionPr
   text += fmt::format("\n  strides {}{}\n", to_string(program.strides_of(nest.buffer)),
                       nest.constant ? ", in the setup" : "");
   if (!nest.gemm) return text;
+  if (nest.gemm->group_width != 0) return text + fmt::format("  groups of {} side by side\n", nest.gemm->group_width);
   const GemmChoice& choice = nest.gemm->choice;
   constexpr std::array kPackings{"not packed", "packed by panel", "packed whole"};
   const auto& few = nest.gemm->few_rows;

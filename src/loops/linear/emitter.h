@@ -91,6 +91,7 @@ class Emitter {
   Instruction access_at(Id pointer, Affine address);
   Instruction lanes_access(Id pointer, Affine first, Id stride, std::int64_t first_lane);
   Parts load(const Buffer& buffer, const Sizes& indices);
+  std::optional<Parts> load_shuffled(const Buffer& buffer, const Sizes& indices);
   Id load_lanes(const Location& location, const Size& address, const Instruction& access);
   std::optional<Id> load_transposed(const Location& location, const Size& address, const Instruction& access);
   void store(const Store& store);

@@ -193,7 +193,35 @@ Id Emitter::load_lanes(const Location& location, const Size& address, const Inst
   return gathered;
 }
 
+/// Where the lanes take a local's elements in a fixed pattern, each part shuffles one of its vectors.
+std::optional<Emitter::Parts> Emitter::load_shuffled(const Buffer& buffer, const Sizes& indices) {
+  const Location location = locate(buffer);
+  if (!vector_ || location.code != Code::local || location.per_lane || !vector_->var.begin().is_constant())
+    return std::nullopt;
+  const Size address = address_of(buffer, indices);
+  if (has_opaque(address) || stride_of(address, vector_->var)) return std::nullopt;
+  const int width = vector_->width;
+  Parts parts;
+  for (std::int64_t part = 0; part < std::ssize(vector_->counts); ++part) {
+    std::vector<int> lanes;
+    std::int64_t first = 0;
+    for (int lane = 0; lane < width; ++lane) {
+      const Size element = substitute(address, {{vector_->var, vector_->var.begin() + part * width + lane}});
+      const std::int64_t offset = builder_.integer_of(scalar_of(element)).value_or(-1);
+      if (lane == 0) first = offset / width * width;
+      if (vector_->counts[part] != kNone || offset < first || offset >= first + width) return std::nullopt;
+      lanes.push_back(static_cast<int>(offset - first));
+    }
+    const Instruction access = lanes_access(pointer_to(buffer, indices), {first}, builder_.integer(1), 0);
+    const Id whole = builder_.read(fit_to_local(location, access), location.memory);
+    parts.push_back(from_memory(builder_, buffer.dtype(), builder_.shuffle(whole, whole, std::move(lanes))));
+  }
+  loaded_.insert(buffer);
+  return parts;
+}
+
 Emitter::Parts Emitter::load(const Buffer& buffer, const Sizes& indices) {
+  if (auto shuffled = load_shuffled(buffer, indices)) return *std::move(shuffled);
   const std::vector<Instruction> accesses = accesses_of(buffer, indices);
   const Location location = locate(buffer);
   const Size address = accesses[0].stride == kNone ? Size() : address_of(buffer, indices);

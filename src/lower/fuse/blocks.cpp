@@ -192,7 +192,8 @@ class BlockFuser {
 
   bool takes_blocks(int k) const {
     const GemmShape& shape = groups_[k].first().gemm->shape;
-    return shape.is_constant && !shape.has_bytes && shape.rows != 0 && weight_bytes(shape) <= kMostWeightBytes;
+    return shape.is_constant && !shape.has_bytes && shape.rows != 0 && groups_[k].first().gemm->group_width == 0 &&
+           weight_bytes(shape) <= kMostWeightBytes;
   }
 
   /// A GEMM, a pad if there is one, and a group that reads that through a window.

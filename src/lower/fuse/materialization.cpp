@@ -169,7 +169,8 @@ class Materializer {
         if (std::ranges::any_of(swept, [&](const Size& var) { return mentions(index, var); })) {
           demands_[k].swept_axes.push_back(axis);
         }
-        if (innermost.is_symbol() && mentions(index, innermost) && estimate(innermost.end()) >= kCostLanes)
+        if (innermost.is_symbol() && mentions(index, innermost) &&
+            (estimate(innermost.end()) >= kCostLanes || root.gemm->group_width != 0))
           demands_[k].inner_axis = axis;
       }
     }
@@ -220,7 +221,7 @@ class Materializer {
       // Nor may the last one of a known row stand for all.
       Substitution first;
       for (const Size& outer : definition.axes) first.emplace_back(outer, 0);
-      const double terms = std::max(iterations_of({axis}), estimate(substitute(axis.end(), first)));
+      const double terms = (iterations_of({axis}) + std::max(estimate(substitute(axis.end(), first)), 0.0)) / 2;
       inner *= is_chunk ? std::min(terms, kMiddlingSize) : terms;
     }
     if (definition.is<Update>()) return inner;

@@ -135,6 +135,7 @@ class GemmEmitter : GemmTiles {
 }  // namespace
 
 Scheduled schedule_gemm(Scheduler& scheduler, const Group& group) {
+  if (group.first().gemm->group_width != 0) return schedule_grouped(scheduler, group);
   return group.first().gemm->choice.bytes ? schedule_byte_gemm(scheduler, group) : GemmEmitter(scheduler, group).run();
 }
 

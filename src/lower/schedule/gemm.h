@@ -9,6 +9,10 @@ namespace tenfuse {
 void prepare_gemm(Nest& nest, const Target& target, const std::function<bool(const Buffer&)>& is_constant,
                   const AddNest& add);
 
+/// Packs the weight for `schedule_grouped`, if a GEMM whose shape is known is a convolution with narrow groups.
+bool prepare_grouped(Nest& nest, const AddNest& add);
+Scheduled schedule_grouped(Scheduler& scheduler, const Group& group);
+
 /// Turns a contraction into nests for each level of its sum, if it is a few long dot products.
 bool split_dot_products(Nest& nest, const AddNest& add);
 

@@ -20,8 +20,6 @@ using Packing = GemmChoice::Packing;
 constexpr std::int64_t kMostTiles = 64;
 /// Loading the right operand takes as long as the products of so many rows.
 constexpr int kLoadingRows = 3;
-/// Two FMAs start each cycle, and take four.
-constexpr int kSumsInFlight = 8;
 
 /// The lanes of so many vector registers.
 int lanes_in(int registers, const Target& target, DType dtype) {

@@ -82,6 +82,8 @@ GemmChoice choose_gemm_for_block(const GemmShape& shape, const Target& target);
 /// Whether the operands should change places, since the columns are too few for a vector and the rows are not.
 bool prefers_transposed(const Size& rows, const Size& columns);
 
+/// Two FMAs start each cycle, and take four.
+inline constexpr int kSumsInFlight = 8;
 /// Six rows of accumulators leave a register for each vector of the right operand, and one for a broadcast.
 inline constexpr int kTileRows = 6;
 /// The widest tile of `kTileRows` that the target's registers hold.

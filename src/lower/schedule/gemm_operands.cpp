@@ -129,6 +129,7 @@ void prepare_gemm(Nest& nest, const Target& target, const std::function<bool(con
     shape.fits_int16 = contraction.bytes->fits_int16;
   }
   gemm.shape = shape;
+  if (prepare_grouped(nest, add)) return;
   gemm.choice = choose_gemm(shape, target);
   gemm.few_rows = choose_gemm_for_few_rows(shape, target);
   gemm.panel = Size::symbol("panel", 0, ceil_div(columns, gemm.choice.panel_width));
