@@ -135,10 +135,9 @@ bool prepare_grouped(Nest& nest, const AddNest& add) {
   Contraction& contraction = std::get<Contraction>(nest.definition.form);
   const GemmShape& shape = gemm.shape;
   const std::int64_t width = shape.columns.as_constant().value_or(0);
-  if (!shape.is_constant || shape.dtype != DType::float32 || !gemm.selectors.empty() ||
-      gemm.batch_axes.size() != 1 || width < 2 || kPanelChannels % width != 0 ||
-      !provably_le(kPanelChannels, shape.batches * width) || gemm.row_axes.empty() ||
-      contraction.inner_axes.back().end() != width || !BlockedSum(contraction).groups.empty())
+  if (!shape.is_constant || shape.dtype != DType::float32 || !gemm.selectors.empty() || gemm.batch_axes.size() != 1 ||
+      width < 2 || kPanelChannels % width != 0 || !provably_le(kPanelChannels, shape.batches * width) ||
+      gemm.row_axes.empty() || contraction.inner_axes.back().end() != width || !BlockedSum(contraction).groups.empty())
     return false;
   const Size& group = gemm.batch_axes[0];
   const Expr& left = contraction.left;
