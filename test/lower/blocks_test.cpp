@@ -36,6 +36,14 @@ TEST_F(Blocks, ImagesMayBeOddAndTheBatchSymbolic) {
   EXPECT_EQ(check({winograd({n, 59, 63, 2}, 19)}, {1, 3}).steps.size(), 2U);
 }
 
+TEST_F(Blocks, ImagesMayBeSymbolic) {
+  EXPECT_EQ(check({winograd({2, n + 3, 2 * n + 4, 2}, 64)}, {0, 1, 27}).steps.size(), 2U);
+}
+
+TEST_F(Blocks, SymbolicImagesMayBeWiderThanABlockOrNone) {
+  EXPECT_EQ(check({winograd({min(n, 1), 4, n + 3, 2}, 64)}, {0, 1, 270}).steps.size(), 2U);
+}
+
 TEST_F(Blocks, BatchMayBeEmpty) { EXPECT_TRUE(check({winograd({0, 136, 124, 4}, 16)}).steps.empty()); }
 
 TEST_F(Blocks, ManyShareTheMemoryOfFew) {

@@ -60,7 +60,9 @@ std::vector<Tie> tie(const Group& gemm, const Group& neighbour, bool is_producer
   std::vector<Tie> ties;
   for (const Size& row : gemm.first().gemm->row_axes) {
     const auto scale_of = [&](const Size& var) {
-      return is_producer || !row.end().is_constant() ? 1 : ceil_div(var.end(), row.end()).as_constant().value_or(0);
+      if (is_producer) return std::int64_t{1};
+      const Size ratio = ceil_div(var.end(), row.end());
+      return ratio.as_constant().value_or(std::llround(estimate(var.end()) / std::max(estimate(row.end()), 1.0)));
     };
     const auto found = std::ranges::find_if(neighbour.vars, [&](const Size& var) {
       const std::int64_t scale = scale_of(var);
@@ -102,6 +104,24 @@ std::optional<Shape> choose_block(const Gemm& gemm) {
   return best;
 }
 
+/// Where the innermost row axis is symbolic, each call cuts it evenly, or takes several of it. `bytes` would pass
+/// between the neighbours. The formulas stay short, since every index of the kernel has them.
+std::optional<Sizes> choose_symbolic_block(const Gemm& gemm, double bytes) {
+  // Few rows make small blocks, so the weight must be light beside what a row keeps out of memory.
+  constexpr double kLightWeightBytes = 2 << 20;
+  constexpr double kHeavyRowBytes = 4 << 10;
+  constexpr std::int64_t kShares = 12;
+  const Sizes whole = extents_of(gemm.row_axes);
+  if (whole.size() < 2 || whole.back().is_constant() || weight_bytes(gemm.shape) > kLightWeightBytes ||
+      bytes < kHeavyRowBytes * estimate(gemm.shape.rows))
+    return std::nullopt;
+  const Size width = max(whole.back(), 1);
+  Sizes block(whole.size() - 2, 1);
+  block.push_back(max(min(kMostBlockRows / width, ceil_div(whole[whole.size() - 2], kShares)), 1));
+  block.push_back(min((width - 1) / ceil_div(width, kMostBlockRows) + 1, kMostBlockRows));
+  return block;
+}
+
 /// Makes `var` run over `count` values from `first`, and returns the variable that counts those.
 Size narrow(Group& group, const Size& var, const Size& first, const Size& count) {
   const Size inner = count == 1 ? Size() : Size::symbol(var.name(), 0, count);
@@ -114,7 +134,7 @@ Size narrow(Group& group, const Size& var, const Size& first, const Size& count)
 }
 
 /// Gives `fused` a variable for the blocks along each of `vars`, and returns where those begin.
-Sizes add_block_vars(Group& fused, const Sizes& vars, const Shape& block) {
+Sizes add_block_vars(Group& fused, const Sizes& vars, const Sizes& block) {
   Sizes firsts;
   for (std::size_t axis = 0; axis < block.size(); ++axis) {
     const Size& end = vars[axis].end();
@@ -226,7 +246,7 @@ class BlockFuser {
     Group fused{.kind = Group::Kind::blocks, .stages = {absorb(k)}};
     if (pad) fused.stages.push_back(absorb(*pad));
     const Buffer padded = pad ? groups_[*pad].first().buffer : result;
-    const Sizes firsts = add_block_vars(fused, vars, block);
+    const Sizes firsts = add_block_vars(fused, vars, to_sizes(block));
     Sizes sizes = padded.sizes();
     Sizes origin(sizes.size());
     Sizes corner(sizes.size());
@@ -248,7 +268,7 @@ class BlockFuser {
     program_.placements.at(result) = {program_.allocation_of(padded), program_.strides_of(padded),
                                       program_.address_of(padded, corner)};
     set_rows(fused.stages[0], rows);
-    add_stage(fused, reader, vars, firsts, block, false);
+    add_stage(fused, reader, vars, firsts, to_sizes(block), false);
     put(std::move(fused), reader);
   }
 
@@ -257,12 +277,16 @@ class BlockFuser {
     const auto producer = neighbour_at(producer_of(k), k);
     const auto consumer = neighbour_at(sole_reader_of(k), k);
     const double bytes = (producer ? bytes_of_results(producer->position) : 0) + (consumer ? bytes_of_results(k) : 0);
-    if (bytes < std::max(kCachedBytes, 2 * weight_bytes(gemm.shape))) return;
-    if (const auto block = choose_block(gemm)) fuse(producer, k, consumer, *block);
+    if (bytes < 2 * weight_bytes(gemm.shape)) return;
+    if (const auto block = bytes < kCachedBytes ? std::nullopt : choose_block(gemm)) {
+      fuse(producer, k, consumer, to_sizes(*block));
+    } else if (const auto open = choose_symbolic_block(gemm, bytes); open && producer && consumer) {
+      fuse(producer, k, consumer, *open);
+    }
   }
 
   void fuse(const std::optional<Neighbour>& producer, int k, const std::optional<Neighbour>& consumer,
-            const Shape& block) {
+            const Sizes& block) {
     const Sizes row_axes = groups_[k].first().gemm->row_axes;
     Group fused{.kind = Group::Kind::blocks};
     const Sizes firsts = add_block_vars(fused, row_axes, block);
@@ -278,7 +302,7 @@ class BlockFuser {
       Group& stage = fused.stages.emplace_back(groups_[consumer->position]);
       for (std::size_t axis = 0; axis < block.size(); ++axis) {
         const auto& [var, scale] = consumer->ties[axis];
-        const std::int64_t count = block[axis] * scale;
+        const Size count = block[axis] * scale;
         const Size first = fused.vars[axis] * count;
         narrow(stage, var, first, var.end() % count == 0 ? count : min(var.end() - first, count));
       }
@@ -298,7 +322,7 @@ class BlockFuser {
   }
 
   /// Runs a group on one block of `vars`, and returns the variables that count within that.
-  Sizes add_stage(Group& fused, int position, const Sizes& vars, const Sizes& firsts, const Shape& block,
+  Sizes add_stage(Group& fused, int position, const Sizes& vars, const Sizes& firsts, const Sizes& block,
                   bool keeps_results) {
     Group& stage = fused.stages.emplace_back(absorb(position));
     for (const Member& member : stage.members) {

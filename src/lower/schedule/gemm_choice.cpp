@@ -226,7 +226,7 @@ GemmChoice choose_gemm(const GemmShape& shape, const Target& target) {
 
 GemmChoice choose_gemm_for_block(const GemmShape& shape, const Target& target) {
   GemmChoice choice = choose_gemm(shape, target);
-  choice.tiles_per_block = ceil_div(shape.rows, choice.rows).constant();
+  choice.tiles_per_block = ceil_div(shape.rows, choice.rows).as_constant().value_or(kMostTiles);
   choice.shares = 1;
   choice.prefetches = shape.batches * ceil_div(shape.columns, choice.lanes) != 1;
   return choice;
