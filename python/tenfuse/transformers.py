@@ -3,6 +3,7 @@
 import dataclasses
 import gc
 import inspect
+import itertools
 import json
 import mmap
 import os
@@ -217,29 +218,34 @@ class _Native:
         whole_mask[:, : length + count] = 1 if mask is None else mask
         positions = (torch.arange(length, length + count) if positions is None else positions).expand(batch, count)
         kept = torch.arange(count)[-kept:] if isinstance(kept, int) else kept
-        room = self._room_in(cache, batch, length)
+        stacks, room = self._room_in(cache, batch, length)
         inputs = tokens.long(), positions.long(), whole_mask, torch.tensor(length), kept, *room, *encoded
         logits: Tensor = self._module["step"](*inputs)
-        cache.tenfuse_room = room, [each.narrow(2, 0, length + count) for each in room]
-        _fill(cache, cache.tenfuse_room[1])
+        views = [view for stack in stacks for view in stack.narrow(3, 0, length + count).unbind()]
+        cache.tenfuse_room = stacks, room, views
+        _fill(cache, views)
         return logits
 
-    def _room_in(self, cache: Any, batch: int, length: int) -> list[Tensor]:
-        """The cache's tensors are views of these, until it is cropped or reordered. They are then copied."""
-        room, views = getattr(cache, "tenfuse_room", ([], []))
+    def _room_in(self, cache: Any, batch: int, length: int) -> tuple[list[Tensor], list[Tensor]]:
+        """Room for each of the cache's tensors, in stacks and one by one. A stack's views take one call to make.
+
+        The cache's tensors are such views until it is cropped or reordered. They are then copied.
+        """
+        stacks, room, views = getattr(cache, "tenfuse_room", ([], [], []))
         held = tensors_in(cache) if length else []
         are_views = held and list(map(id, held)) == list(map(id, views))
         if are_views and room[0].shape[2] == self._layout.max_length:
-            return room
-        room = [
-            _lazy_zeros((batch, heads, self._layout.max_length, size), self._dtype)
-            for heads, size in self._layout.cache
+            return stacks, room
+        stacks = [
+            _lazy_zeros((len(list(alike)), batch, heads, self._layout.max_length, size), self._dtype)
+            for (heads, size), alike in itertools.groupby(self._layout.cache)
         ]
+        room = [each for stack in stacks for each in stack.unbind()]
         for target, source in zip(room, held, strict=bool(held)):
             if source.shape[2] != length:
                 raise Error("a compiled model cannot go on from a cache whose window has slid")
             target[:, :, :length] = source
-        return room
+        return stacks, room
 
 
 def _fill(cache: Any, tensors: Any) -> None:
