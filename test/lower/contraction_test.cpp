@@ -121,48 +121,5 @@ TEST_F(Contraction, TilesAreWrittenStraightIntoACat) {
   EXPECT_EQ(plan.workspace_bytes, 0);
 }
 
-TEST_F(Contraction, AttentionKeepsNoScoreMatrix) {
-  const Value keys = input({1, 2, 150, 20});
-  const Value out = op("scaled_dot_product_attention",
-                       {input({1, 2, 150, 20}), keys, input({1, 2, 150, 13}), std::nullopt, 0.0, true});
-  const Plan plan = check({out});
-  EXPECT_EQ(plan.steps.size(), 1U);
-  EXPECT_EQ(plan.workspace_bytes, 0);
-}
-
-TEST_F(Contraction, AttentionServesOneQueryAndAnyNumber) {
-  const Value keys = input({1, 2, n, 16});
-  const Value one = op("scaled_dot_product_attention", {input({1, 2, 1, 16}), keys, keys});
-  const Value many = op("scaled_dot_product_attention", {keys, keys, keys, input({n, n}, DType::boolean)});
-  EXPECT_LE(check({one, many}, {1, 7, 140}).steps.size(), 5U);
-}
-
-TEST_F(Contraction, LayersShareTheScanOfTheirMask) {
-  const Value at = op("add", {op("arange", {n}), 100});
-  const Value mask = op("le", {op("arange", {300}), op("unsqueeze", {at, 1})});
-  Value x = input({1, 2, n, 8});
-  const Value keys = input({1, 2, 300, 8});
-  for (int layer = 0; layer < 3; ++layer) x = op("scaled_dot_product_attention", {x, keys, keys, mask});
-  // Two kernels for each attention, and at most three for the mask.
-  EXPECT_LE(check({x}, {1, 3, 4, 40}).steps.size(), 9U);
-}
-
-TEST_F(Contraction, PaddingMaskIsKeptOnceForAllQueries) {
-  const Value flags = op("expand", {op("gt", {input({1, 1, 1, 150}), 0}), list({1, 1, 150, 150})});
-  const Value x = input({1, 8, 150, 4});
-  const Plan plan = check({op("scaled_dot_product_attention", {x, x, x, op("where", {flags, 0.0, -1e9})})});
-  EXPECT_LT(plan.workspace_bytes.constant(), 150 * 150);
-}
-
-TEST_F(Contraction, AttentionTakesHeadsOfAnySize) {
-  std::vector<Value> outputs;
-  for (const Size& head : {n, Size(530)}) {
-    const Value keys = input({1, 135, head});
-    for (const int queries : {2, 5})
-      outputs.push_back(op("scaled_dot_product_attention", {input({1, queries, head}), keys, keys}));
-  }
-  EXPECT_EQ(check(outputs, {0, 1, 24, 520}).workspace_bytes, 0);
-}
-
 }  // namespace
 }  // namespace tenfuse

@@ -55,6 +55,15 @@ def test_attention_over_many_keys_has_the_same_bits_at_a_dynamic_length(queries)
         assert_close(dynamic(q, kv), attend(q, kv))
 
 
+@pytest.mark.parametrize("keys", [20, 140, 300])
+def test_decoding_has_the_bits_of_a_prompt(keys):
+    def attend(q, k, v):
+        return F.scaled_dot_product_attention(q, k, v, enable_gqa=True)
+
+    q, k, v = torch.randn(1, 6, 9, 24), torch.randn(1, 2, keys, 24), torch.randn(1, 2, keys, 40)
+    assert torch.equal(ours(attend, q[:, :, :1], k, v), ours(attend, q, k, v)[:, :, :1])
+
+
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
 @pytest.mark.parametrize(
     "norm",

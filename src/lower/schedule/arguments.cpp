@@ -70,8 +70,8 @@ Nest Arguments::bind(const Member& member) {
   return nest;
 }
 
-Buffer Arguments::local(std::string_view name, DType dtype, Sizes sizes) {
-  return {fmt::format("{}{}", name, locals_++), dtype, std::move(sizes)};
+Buffer Arguments::local(std::string_view name, DType dtype, Sizes sizes, Sizes strides) {
+  return {fmt::format("{}{}", name, locals_++), dtype, std::move(sizes), std::move(strides)};
 }
 
 std::vector<int> Arguments::list_buffers(Kernel& kernel) const {

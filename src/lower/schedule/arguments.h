@@ -26,7 +26,7 @@ class Arguments {
   Nest bind(const Member& member);
 
   /// Stack memory with a name that no other buffer of the kernel has.
-  Buffer local(std::string_view name, DType dtype, Sizes sizes);
+  Buffer local(std::string_view name, DType dtype, Sizes sizes, Sizes strides = {});
   /// The same, for the accumulators of a register tile.
   Buffer tile(std::string_view name, DType dtype, Sizes sizes) { return as_tile(local(name, dtype, std::move(sizes))); }
 

@@ -25,10 +25,17 @@ AttentionChoice choose_attention(const AttentionShape& shape, const Target& targ
   AttentionChoice choice{.channels = (channels + parts - 1) / parts,
                          .depth = std::clamp<std::int64_t>(interval_of(shape.depth).high, 1, kDepthRun)};
   choice.channel_rows = tile_rows(choice.channels);
-  if (!shape.has_few_queries && !provably_lt(shape.queries, kFewestLanes)) {
-    // For each query, the stack holds itself, each level's sums, a block of scores and two of the bias.
-    const int levels = provably_le(shape.keys, kKeyBlock * kSumBlock) ? 1 : 2;
-    const std::int64_t query_bytes = (choice.depth + levels * choice.channels + 3 * kKeyBlock) * size_of(shape.dtype);
+  // For each query, the stack holds itself, each level's sums, a block of scores and two of the bias.
+  const int levels = provably_le(shape.keys, kKeyBlock * kSumBlock) ? 1 : 2;
+  const std::int64_t query_bytes = (choice.depth + levels * choice.channels + 3 * kKeyBlock) * size_of(shape.dtype);
+  if (shape.has_few_queries || provably_lt(shape.queries, kFewestLanes)) {
+    if (query_bytes * shape.sharing_heads <= kStackBytes) choice.heads = shape.sharing_heads;
+    // The other registers hold what the heads share. Keys take more of them, to be transposed.
+    constexpr int kMostScoreVectors = 3;
+    const int registers = target.vector_registers() / (size_of(shape.dtype) == 8 ? 2 : 1);
+    choice.score_vectors = std::clamp(registers / 2 / choice.heads, 1, kMostScoreVectors);
+    choice.channel_vectors = std::clamp(registers * 3 / 4 / choice.heads, 1, kSumsInFlight);
+  } else {
     // The queries of a task must agree on their last key.
     choice.lanes = std::min<int>(tile_lanes(target, shape.dtype), kCausalStep);
     while (choice.lanes > kFewestLanes &&

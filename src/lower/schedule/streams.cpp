@@ -19,7 +19,6 @@ Size bytes_of(const Buffer& argument) { return argument.sizes()[0] * size_of(arg
 
 /// 1 for the calls at which each of these loops steps the store by whole lines of the cache, and else 0.
 Size whether_in_whole_lines(const Store& store, const Sizes& vars) {
-  constexpr int kLineBytes = 64;
   const int line = kLineBytes / size_of(store.buffer.dtype());
   Size index = store.indices[0];
   for (const Term& term : terms_of(store.indices[0])) {
