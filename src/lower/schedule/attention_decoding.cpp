@@ -2,9 +2,8 @@
 // heads of a group share each load.
 //
 //   y[h] = softmax(q[h] @ k[h / 4].T) @ v[h / 4]    =>    for each 4 heads:  for each block of keys:
-//                                                           vector for key:  for d:  unrolled for h:  scores += q * k
-//                                                           vector for c:  for key:  unrolled for h:  sums += scores *
-//                                                           v
+//                                                           vector for key:  for d:  for h:  scores += q * k
+//                                                           vector for c:  for key:  for h:  sums += scores * v
 
 #include <cmath>
 
@@ -104,15 +103,15 @@ class DecodingEmitter : public AttentionTask {
     // A masked vector of keys would be gathered. So whole ones reach into the next block, or at the end move inward.
     const int count = width_ * choice_.score_vectors;
     const Size& keys = attention_.key_axis.end();
-    const Stmt plain = vectorize({key_, multiply_key(key_, [](const Size&) { return make_block({}); })}, width_,
-                                 has_runs_ || keys.is_constant() ? choice_.score_vectors : 1, !has_runs_);
+    Stmt plain = vectorize({key_, multiply_key(key_, [](const Size&) { return make_block({}); })}, width_,
+                           has_runs_ || keys.is_constant() ? choice_.score_vectors : 1, !has_runs_);
     if (has_runs_ || provably_lt(keys, count)) return plain;
     const Size chunk = Size::symbol("chunk", 0, ceil_div(key_.end(), count));
     const Size first = min(chunk * count, keys - count - order_.first_key);
     const Size key = Size::symbol("key", 0, count);
     const Stmt products = multiply_key(
         first + key, [&](const Size& step) { return fetch_values(order_.first_key + first, count, step); });
-    const Stmt whole = make_for(chunk, make_for(key, products, LoopKind::vector, count));
+    Stmt whole = make_for(chunk, make_for(key, products, LoopKind::vector, count));
     if (provably_le(count, keys)) return whole;
     return make_block({make_if(Expr(keys) < count, plain), make_if(Expr(keys) >= count, whole)});
   }
