@@ -72,7 +72,7 @@ TEST_F(Blocks, DepthwiseTakesItsInputFromTheCache) {
 }
 
 TEST_F(Blocks, WindowMayStrideAndTheBatchBeSymbolic) {
-  EXPECT_EQ(check({depthwise(expanded({n, 70, 75, 2}, 40), 40, 5, 2, 2)}, {0, 2}).steps.size(), 1U);
+  EXPECT_EQ(check({depthwise(expanded({n, 98, 103, 2}, 40), 40, 5, 2, 2)}, {0, 2}).steps.size(), 1U);
 }
 
 TEST_F(Blocks, WindowNeedsNoPadding) {

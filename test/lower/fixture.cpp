@@ -73,6 +73,7 @@ Plan LoweringTest::check(const std::vector<Value>& outputs, const std::vector<st
         lower(program, {.target = target, .fuse = fuse}), CompileOptions{.backend = backend, .caching = Caching::off}));
   };
   const Target host = Target::host();
+  const Target avx2 = Target::named("x86_64-linux-gnu", "x86-64-v3");
   const CompiledGraph native = load(host, Backend::llvm, true);
   std::vector<std::pair<const char*, CompiledGraph>> others = {
       {"7 threads", native},
@@ -80,6 +81,8 @@ Plan LoweringTest::check(const std::vector<Value>& outputs, const std::vector<st
       {"no fusion", load(host, Backend::llvm, false)},
       {"the AVX-512 schedule", load(Target::named("x86_64-linux-gnu", "x86-64-v4"), Backend::llvm, true)},
       {"the NEON schedule", load(Target::named("aarch64-linux-gnu"), Backend::llvm, true)}};
+  if (host.instruction_set != avx2.instruction_set)
+    others.emplace_back("the AVX2 schedule", load(avx2, Backend::llvm, true));
   for (const auto& [triple, cpu] : {std::pair("x86_64-linux-gnu", "alderlake"),
                                     {"x86_64-linux-gnu", "znver4"},
                                     {"aarch64-linux-gnu", "cortex-a76"}}) {
@@ -112,7 +115,7 @@ Plan LoweringTest::check(const std::vector<Value>& outputs, const std::vector<st
       }
     }
   }
-  return lower(program, {.target = host});
+  return lower(program, {.target = avx2});
 }
 
 int LoweringTest::count(const Plan& plan, Op op) {

@@ -32,6 +32,7 @@ class LoweringTest : public testing::Test {
 
   /// Expects the reference's values from LLVM, and the same bits from the interpreter, from other numbers of threads,
   /// without fusion, and from the schedules of the other targets. Every symbol takes each of `sizes` in turn.
+  /// Returns the plan for AVX2 on every machine, since fusion's costs depend on the vectors' width.
   Plan check(const std::vector<Value>& outputs, const std::vector<std::int64_t>& sizes = {1});
 
   static int count(const Plan& plan, Op op);
