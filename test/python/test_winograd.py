@@ -80,10 +80,14 @@ def test_blocks_of_a_large_image_change_no_bit(seed):
     first, second = (nn.Conv2d(a, b, 3, padding=draw(0, 2)) for a, b in itertools.pairwise(channels))
     model, x = nn.Sequential(first, nn.ReLU(), second), torch.randn(draw(2, 3), channels[0], draw(60, 90), draw(60, 90))
     x[-1, 0, -1, -1] = math.inf
-    whole = tenfuse.compile(model, (x,), dynamic_shapes=[{2: Dim.DYNAMIC, 3: Dim.DYNAMIC}])
-    in_blocks = tenfuse.compile(model, (x,), dynamic_shapes=[{0: Dim.DYNAMIC} if seed % 2 else None])
-    assert [each.graph.show("fusion").count(", blocks") for each in (whole, in_blocks)] == [0, 2]
-    assert_close(in_blocks(x), whole(x), rtol=0, atol=0, equal_nan=True)
+    # One row of tiles is too little to cut, so a symbolic height alone leaves the image whole.
+    whole, *in_blocks = (
+        tenfuse.compile(model, (x,), dynamic_shapes=[dict.fromkeys(axes, Dim.DYNAMIC)])
+        for axes in ([2], [2, 3], [0] if seed % 2 else [])
+    )
+    assert [each.graph.show("fusion").count(", blocks") for each in (whole, *in_blocks)] == [0, 2, 2]
+    for each in in_blocks:
+        assert_close(each(x), whole(x), rtol=0, atol=0, equal_nan=True)
 
 
 def test_an_image_has_the_same_bits_in_a_batch_and_at_dynamic_sizes():
