@@ -40,7 +40,7 @@ struct InlineCost {
   bool is_view = false;
   /// It is made of integers that take less memory than it would.
   bool decodes = false;
-  /// Its loads of buffers that are as large as itself.
+  /// Its loads of buffers that are as large as itself, up to two: shared values would double a full count.
   int streams = 0;
   std::vector<Expr> cases;
 };
@@ -99,7 +99,8 @@ class Materializer {
         inlined.decodes |= holds_codes_of(expr->buffer, nest);
       const bool is_stream =
           expr->op == Op::load && elements_in(expr->buffer) * kNearlyOnce >= elements_in(nest.buffer);
-      if (is_stream) inlined.streams += producer && !nests_[*producer].required ? inline_costs_[*producer].streams : 1;
+      const int streams = producer && !nests_[*producer].required ? inline_costs_[*producer].streams : 1;
+      if (is_stream) inlined.streams = std::min(inlined.streams + streams, 2);
       if (!producer) return;
       inlined.decodes |= nest.constant && inline_costs_[*producer].decodes;
       const Nest& read = nests_[*producer];
