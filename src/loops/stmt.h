@@ -69,6 +69,9 @@ struct Call {
   Sizes sizes;
 };
 
+/// A line of the cache, which is what one hint fetches.
+inline constexpr int kLineBytes = 64;
+
 /// A hint that this element of a one-dimensional argument is read soon. It may lie outside the buffer.
 struct Prefetch {
   Buffer buffer;

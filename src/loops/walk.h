@@ -11,6 +11,8 @@
 
 namespace tenfuse {
 
+inline Expr without_cast(const Expr& x) { return x->op == Op::cast ? x->operands[0] : x; }
+
 /// Operands come before their users.
 void for_each_expr(const Expr& root, const std::function<void(const Expr&)>& visit);
 /// Every expression in the statement and below it.

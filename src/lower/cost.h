@@ -10,7 +10,6 @@ inline constexpr int kCostLanes = 8;
 inline constexpr int kFewestLanes = 4;
 /// The linear form transposes blocks of this side in registers.
 inline constexpr int kTransposeBlock = 4;
-inline constexpr int kLineBytes = 64;
 /// So many steps along memory read a whole line of the cache.
 inline constexpr int kLineSteps = 16;
 /// A processor starts two vector operations a cycle.

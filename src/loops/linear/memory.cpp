@@ -13,7 +13,6 @@ namespace {
 /// All the vector registers of the largest target.
 constexpr std::int64_t kRegisterBytes = 2048;
 constexpr int kQuad = 4;
-constexpr int kLineBytes = 64;
 
 template <typename Function>
 std::vector<int> lane_list(int width, Function source) {

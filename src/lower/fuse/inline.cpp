@@ -43,7 +43,7 @@ bool multiplies_code(const Expr& value) {
   for_each_expr(value, [&](const Expr& expr) {
     if (expr->op != Op::cases) return;
     if (std::ranges::find(choices, expr->indices) == choices.end()) choices.push_back(expr->indices);
-    const auto is_plain = [](const Expr& x) { return (x->op == Op::cast ? x->operands[0] : x)->op == Op::load; };
+    const auto is_plain = [](const Expr& x) { return without_cast(x)->op == Op::load; };
     const auto is_constant = [](const Size& bound) { return bound.is_constant(); };
     unlike |= expr->operands.size() > kMaxUnlikeOperands &&
               !(std::ranges::all_of(expr->operands, is_plain) &&

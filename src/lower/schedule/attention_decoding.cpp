@@ -56,7 +56,7 @@ class DecodingEmitter : public AttentionTask {
 
   /// Hints for the row at `key` of the keys or the values, from `column` on.
   Stmt fetch(const Expr& operand, const Size& along, const Size& key, const Size& column) const {
-    const Expr& load = operand->op == Op::cast ? operand->operands[0] : operand;
+    const Expr load = without_cast(operand);
     if (load->op != Op::load || has_opaque(load->indices[0])) return make_block({});
     const Size& index = load->indices[0];
     const std::optional<Size> row = stride_of(index, attention_.key_axis);
@@ -72,7 +72,7 @@ class DecodingEmitter : public AttentionTask {
     const auto steps = step.end().as_constant();
     if (!channels || !steps || *steps == 0 || part_.is_symbol()) return make_block({});
     const Expr& value = attention_.value;
-    const int line = kLineBytes / size_of(value->op == Op::cast ? value->operands[0].dtype() : dtype_);
+    const int line = kLineBytes / size_of(without_cast(value).dtype());
     const std::int64_t row_lines = (*channels + line - 1) / line;
     const std::int64_t rows = (count + *steps - 1) / *steps;
     std::vector<Stmt> hints;

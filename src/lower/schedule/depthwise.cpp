@@ -33,7 +33,7 @@ std::int64_t choose_pixels(std::int64_t count) {
 std::optional<IterationDomain> Scheduler::tile_depthwise(const Group& group, const Nest& bound) {
   const auto* product = bound.definition.as<Contraction>();
   if (product == nullptr || product->bytes || bound.buffer.dtype() != DType::float32) return std::nullopt;
-  const Expr& input = product->left->op == Op::cast ? product->left->operands[0] : product->left;
+  const Expr input = without_cast(product->left);
   Sizes taps = product->inner_axes;
   Substitution units;
   std::erase_if(taps, [&](const Size& tap) {

@@ -74,7 +74,7 @@ class GemmEmitter : GemmTiles {
   /// The first tile on a panel would wait for memory, so the tiles on the one before each fetch a share of it.
   /// `taken` counts the steps along the inner axes, and is even.
   Stmt fetch_ahead(const Expr& source, const Size& taken) const {
-    const Expr& plain = source->op == Op::cast ? source->operands[0] : source;
+    const Expr plain = without_cast(source);
     const Expr load = choice_.packing == Packing::whole ? weight_load_of(source) : plain;
     if (!choice_.prefetches || load->op != Op::load || has_opaque(load->indices[0])) return make_block({});
     const auto at = [&](const Size& step, const Size& lane) {
